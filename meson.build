@@ -1,0 +1,45 @@
+project('vacate', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 1.0.1',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+if host_machine.system() != 'linux' or host_machine.cpu_family() != 'x86_64'
+  error('vacate runs on x86-64 Linux only, because its call stubs are written in assembly; this is @0@ @1@'
+    .format(host_machine.cpu_family(), host_machine.system()))
+endif
+
+cc = meson.get_compiler('c')
+python = find_program('python3')
+add_project_arguments('-D_GNU_SOURCE', '-DVACATE_VERSION="@0@"'.format(meson.project_version()), language: 'c')
+
+found = run_command(python, files('src/driver/find_headers.py'), get_option('toolkit_include'), check: false)
+if found.returncode() != 0
+  error(found.stderr().strip())
+endif
+cuda_include = found.stdout().strip()
+cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
+
+system_libraries = [dependency('threads'), cc.find_library('dl')]
+includes = include_directories('src', 'include')
+
+# Each layer adds its files to shim_sources.
+shim_sources = []
+subdir('src/base')
+subdir('src/report')
+subdir('src/cli')
+
+if command_buildable
+  command = executable('vacate', command_sources,
+    include_directories: includes,
+    dependencies: [command_dependencies, cuda_headers, system_libraries],
+    install: true)
+endif
+
+install_headers('include/vacate.h')
+
+if get_option('tests')
+  foreach folder : ['sim', 'contract', 'scenario', 'unit', 'report', 'cli', 'fuzz', 'gpu', 'bench']
+    subdir('tests' / folder)
+  endforeach
+endif
