@@ -1,0 +1,102 @@
+#include "base/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+void folder_default(unsigned index, uid_t user, char *path, size_t size)
+{
+    snprintf(path, size, "%s/vacate-%u", index ? "/dev/shm" : "/tmp", (unsigned)user);
+}
+
+int folder_open_private(const char *path, const char **problem)
+{
+    // With a slash at its end, a symbolic link would be followed in spite of O_NOFOLLOW.
+    char bare[PATH_MAX];
+    snprintf(bare, sizeof bare, "%s", path);
+    for (size_t length = strlen(bare); length > 1 && bare[length - 1] == '/'; length--)
+        bare[length - 1] = '\0';
+
+    int creation_error = mkdir(bare, 0700) ? errno : 0;
+    int folder = open(bare, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    if (folder < 0) {
+        int error = errno == ENOENT && creation_error ? creation_error : errno;
+        bool is_link = lstat(bare, &status) == 0 && S_ISLNK(status.st_mode);
+        *problem = is_link ? "it is a symbolic link" : strerror(error);
+        return -1;
+    }
+    if (fstat(folder, &status) || status.st_uid != geteuid())
+        *problem = "it belongs to another user";
+    else if (status.st_mode & (S_IWGRP | S_IWOTH))
+        *problem = "other users can write to it";
+    else
+        return folder;
+    close(folder);
+    return -1;
+}
+
+bool folder_record_is_dead(int record)
+{
+    if (flock(record, LOCK_EX | LOCK_NB))
+        return false;
+    flock(record, LOCK_UN);
+    return true;
+}
+
+struct dead_record {
+    char name[NAME_MAX + 1];
+    double modified;
+};
+
+static bool inspect_if_dead(int folder, const char *name, struct dead_record *dead)
+{
+    const char *suffix = strrchr(name, '.');
+    if (!suffix || strcmp(suffix, RECORD_SUFFIX) != 0 || name + strspn(name, "0123456789abcdef-") != suffix)
+        return false;
+    int record = openat(folder, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (record < 0)
+        return false;
+    // An empty record may be so new that its process has yet to lock it.
+    struct stat status;
+    bool is_dead = fstat(record, &status) == 0 && status.st_size > 0 && folder_record_is_dead(record);
+    close(record);
+    if (!is_dead)
+        return false;
+
+    snprintf(dead->name, sizeof dead->name, "%.*s" SOCKET_SUFFIX, (int)(suffix - name), name);
+    unlinkat(folder, dead->name, 0);
+    snprintf(dead->name, sizeof dead->name, "%s", name);
+    dead->modified = (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec / 1e9;
+    return true;
+}
+
+void folder_prune(int folder)
+{
+    int own = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = own < 0 ? NULL : fdopendir(own);
+    if (!listing) {
+        if (own >= 0)
+            close(own);
+        return;
+    }
+    struct dead_record kept[FOLDER_KEPT_RECORDS + 1];
+    size_t count = 0;
+    for (struct dirent *entry; (entry = readdir(listing));) {
+        if (!inspect_if_dead(folder, entry->d_name, &kept[count]) || ++count <= FOLDER_KEPT_RECORDS)
+            continue;
+        size_t oldest = 0;
+        for (size_t i = 1; i < count; i++)
+            if (kept[i].modified < kept[oldest].modified)
+                oldest = i;
+        unlinkat(folder, kept[oldest].name, 0);
+        kept[oldest] = kept[--count];
+    }
+    closedir(listing);
+}

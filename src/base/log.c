@@ -1,0 +1,67 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+bool write_fully(int descriptor, const char *text, size_t size)
+{
+    // A closed pipe or a file size limit raises a signal that would kill the server.
+    sigset_t fatal, mask, pending;
+    sigemptyset(&fatal);
+    sigaddset(&fatal, SIGPIPE);
+    sigaddset(&fatal, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &fatal, &mask);
+    sigpending(&pending);
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+
+    int error = 0;
+    while (size && !error) {
+        ssize_t written = write(descriptor, text, size);
+        if (written > 0) {
+            text += written;
+            size -= (size_t)written;
+        } else if (written == 0 || errno != EINTR) {
+            error = written ? errno : EIO;
+        }
+    }
+    int raised = error == EPIPE ? SIGPIPE : error == EFBIG ? SIGXFSZ : 0;
+    if (raised && !sigismember(&pending, raised)) {
+        sigdelset(&fatal, raised == SIGPIPE ? SIGXFSZ : SIGPIPE);
+        sigtimedwait(&fatal, NULL, &(struct timespec){0});
+    }
+    pthread_setcancelstate(cancel_state, NULL);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+    if (error)
+        errno = error;
+    return !error;
+}
+
+void log_line(enum log_level level, const char *format, ...)
+{
+    if ((int)level > options.log)
+        return;
+    int saved_errno = errno;
+    char line[1024];
+    size_t length = (size_t)snprintf(line, sizeof line, "vacate[%d]: %s", (int)getpid(),
+                                     level == LOG_WARN ? "warning: " : "");
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + length, sizeof line - length, format, arguments);
+    va_end(arguments);
+    for (; line[length]; length++) {
+        unsigned char byte = (unsigned char)line[length], next = (unsigned char)line[length + 1];
+        if (byte == 0xc2 && next >= 0x80 && next < 0xa0) // the C1 controls, in UTF-8
+            line[length] = line[length + 1] = '?';
+        else if (byte < ' ' || byte == 0x7f)
+            line[length] = '?';
+    }
+    line[length] = '\n';
+    write_fully(STDERR_FILENO, line, length + 1);
+    errno = saved_errno;
+}

@@ -1,0 +1,2 @@
+base_sources = files('folder.c', 'log.c', 'options.c', 'parse.c', 'protocol.c', 'spawn.c', 'units.c')
+shim_sources += base_sources

@@ -1,0 +1,128 @@
+#include "base/options.h"
+
+#include "base/log.h"
+#include "base/parse.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define AT(field) offsetof(struct options, field)
+
+const struct option_spec option_specs[] = {
+    {"VACATE_MODE", "mode", OPTION_CHOICE, AT(mode), "on|observe|off", "on",
+     "observe records and changes nothing; off passes every call through"},
+    {"VACATE_SIGNAL", "signal", OPTION_SIGNAL, AT(signal), "SIGNAL", "USR1",
+     "the signal that trims, or none"},
+    {"VACATE_SIGNAL_FORWARD", "signal-forward", OPTION_YES_NO, AT(signal_forward), "yes|no", "yes",
+     "also run the server's own handler for that signal"},
+    {"VACATE_KEEP", "keep", OPTION_SIZE, AT(keep), "SIZE", "0", "idle bytes that a trim leaves in each pool"},
+    {"VACATE_DEEP_TRIM", "deep-trim", OPTION_YES_NO, AT(deep_trim), "yes|no", "no",
+     "a trim also returns the local memory that large kernels made the driver reserve"},
+    {"VACATE_IDLE_TRIM", "idle-trim", OPTION_DURATION, AT(idle_trim), "TIME", "off",
+     "trim after this long without GPU work"},
+    {"VACATE_IDLE_SLEEP", "idle-sleep", OPTION_DURATION, AT(idle_sleep), "TIME", "off",
+     "sleep after this long without GPU work"},
+    {"VACATE_FAST_SLEEP", "fast-sleep", OPTION_YES_NO, AT(fast_sleep), "yes|no", "no",
+     "move large blocks with several threads, for a quicker sleep and wake; rules out cuIpcGetMemHandle"},
+    {"VACATE_SLEEP_CONTEXT", "sleep-context", OPTION_CHOICE, AT(sleep_context), "release|keep", "release",
+     "keep leaves the context on the GPU during sleep: a quicker wake that can always be retried"},
+    {"VACATE_REPORT", "report", OPTION_PATH, AT(report), "PATH", "stderr",
+     "where the exit report goes (%p is the pid, and .json gives JSON), or none"},
+    {"VACATE_DIR", "dir", OPTION_PATH, AT(dir), "PATH", "",
+     "the folder for records and sockets, in place of a private one under /tmp"},
+    {"VACATE_STACKS", "stacks", OPTION_CHOICE, AT(stacks), "sampled|all|off", "sampled",
+     "which blocks get a stack: sampled means every large one, and small ones by chance"},
+    {"VACATE_MAX_BLOCKS", "max-blocks", OPTION_COUNT, AT(max_blocks), "COUNT", "8000000",
+     "the most live blocks to record; past it the totals are marked partial"},
+    {"VACATE_SUPPRESSIONS", "suppressions", OPTION_PATH, AT(suppressions), "PATH", "",
+     "a file of leak:PATTERN lines, for sites that are not leaks"},
+    {"VACATE_LEAK_EXITCODE", "leak-exitcode", OPTION_EXIT_STATUS, AT(leak_exitcode), "STATUS", "none",
+     "the exit status of an otherwise successful run that leaks"},
+    {"VACATE_LOG", "log", OPTION_CHOICE, AT(log), "quiet|warn|info|debug", "info", "how much goes to stderr"},
+};
+
+enum {
+    OPTION_COUNT_IN_TABLE = sizeof option_specs / sizeof *option_specs
+};
+const size_t option_count = OPTION_COUNT_IN_TABLE;
+
+struct options options = {.log = LOG_INFO};
+
+static char rejected[OPTION_COUNT_IN_TABLE][48];
+
+static bool parse_path(const char *text, char *path)
+{
+    size_t length = strlen(text);
+    if (length >= OPTION_PATH_SIZE)
+        return false;
+    memcpy(path, text, length + 1);
+    return true;
+}
+
+bool option_parse(const struct option_spec *spec, const char *text, struct options *into)
+{
+    void *field = (char *)into + spec->offset;
+    switch (spec->type) {
+    case OPTION_CHOICE:
+        return parse_choice(text, spec->value, field);
+    case OPTION_YES_NO:
+        return parse_yes_no(text, field);
+    case OPTION_SIZE:
+        return parse_size(text, field);
+    case OPTION_COUNT:
+        return parse_count(text, field);
+    case OPTION_DURATION:
+        return parse_duration(text, field);
+    case OPTION_SIGNAL:
+        return parse_signal(text, field);
+    case OPTION_EXIT_STATUS:
+        return parse_exit_status(text, field);
+    case OPTION_PATH:
+        return parse_path(text, field);
+    }
+    return false;
+}
+
+const char *option_accepts(const struct option_spec *spec)
+{
+    switch (spec->type) {
+    case OPTION_SIZE:
+        return "a size such as 512M or 1.5GiB";
+    case OPTION_COUNT:
+        return "a whole number";
+    case OPTION_DURATION:
+        return "a time such as 90s, 5m or 1h30m, or off";
+    case OPTION_SIGNAL:
+        return "USR1, USR2, HUP, WINCH, URG, PWR, RTMIN+n, the number of one of them, or none";
+    case OPTION_EXIT_STATUS:
+        return "an exit status from 0 to 255, or none";
+    case OPTION_PATH:
+        return "a path of under 1024 bytes";
+    default:
+        return spec->value;
+    }
+}
+
+void options_load(void)
+{
+    for (size_t i = 0; i < option_count; i++) {
+        const struct option_spec *spec = &option_specs[i];
+        option_parse(spec, spec->fallback, &options);
+        // A set-uid program must not write reports to a path that its caller picks.
+        const char *text = secure_getenv(spec->variable);
+        if (text && *text && !option_parse(spec, text, &options))
+            snprintf(rejected[i], sizeof rejected[i], "%s", text);
+    }
+}
+
+void options_warn(void)
+{
+    for (size_t i = 0; i < option_count; i++) {
+        const struct option_spec *spec = &option_specs[i];
+        if (rejected[i][0])
+            log_warn("ignoring %s=%s: expected %s; the default%s%s applies", spec->variable, rejected[i],
+                     option_accepts(spec), *spec->fallback ? " " : "", spec->fallback);
+        rejected[i][0] = '\0';
+    }
+}

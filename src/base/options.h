@@ -1,0 +1,89 @@
+// The settings. One table feeds the variables, the flags of `vacate run`, the help and the man page.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum mode {
+    MODE_ON,
+    MODE_OBSERVE,
+    MODE_OFF
+};
+enum sleep_context {
+    SLEEP_CONTEXT_RELEASE,
+    SLEEP_CONTEXT_KEEP
+};
+enum stacks {
+    STACKS_SAMPLED,
+    STACKS_ALL,
+    STACKS_OFF
+};
+enum log_level {
+    LOG_QUIET,
+    LOG_WARN,
+    LOG_INFO,
+    LOG_DEBUG
+};
+
+enum {
+    OPTION_PATH_SIZE = 1024
+};
+
+struct options {
+    int mode;
+    int signal; // 0 for none
+    bool signal_forward;
+    uint64_t keep;
+    bool deep_trim;
+    uint64_t idle_trim; // nanoseconds, 0 for never; the next likewise
+    uint64_t idle_sleep;
+    bool fast_sleep;
+    int sleep_context;
+    char report[OPTION_PATH_SIZE]; // a path, "stderr" or "none"
+    char dir[OPTION_PATH_SIZE];    // empty for the default
+    int stacks;
+    uint64_t max_blocks;
+    char suppressions[OPTION_PATH_SIZE]; // empty for none
+    int leak_exitcode;                   // 0 for none
+    int log;
+};
+
+enum option_type {
+    OPTION_CHOICE,
+    OPTION_YES_NO,
+    OPTION_SIZE,
+    OPTION_COUNT,
+    OPTION_DURATION,
+    OPTION_SIGNAL,
+    OPTION_EXIT_STATUS,
+    OPTION_PATH,
+};
+
+struct option_spec {
+    const char *variable;
+    const char *flag; // without the dashes
+    enum option_type type;
+    size_t offset;
+    const char *value;    // how help shows the value: "SIZE", or the choices joined by '|'
+    const char *fallback; // the default, as a user would type it
+    const char *help;
+};
+
+extern const struct option_spec option_specs[];
+extern const size_t option_count;
+
+// The settings of this process, once options_load has run.
+extern struct options options;
+
+// Stores `text` in `into` and returns true, or changes nothing if the option does not accept it.
+bool option_parse(const struct option_spec *spec, const char *text, struct options *into);
+
+// What the option accepts, to follow the word "expected".
+const char *option_accepts(const struct option_spec *spec);
+
+// Reads the environment. A bad value leaves the default, and is kept for options_warn.
+void options_load(void);
+
+// One warning for each bad value. Apart from the loading, so that a process without CUDA stays silent.
+void options_warn(void);
