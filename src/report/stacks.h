@@ -1,0 +1,55 @@
+// The stacks of a snapshot's sites, with names. Each address is named once, when it is first needed.
+#pragma once
+
+#include "report/snapshot.h"
+#include "report/text.h"
+
+enum {
+    MAX_INLINED_FRAMES = 32
+};
+
+struct source_place {
+    const char *function; // NULL if unknown, like the file
+    const char *file;
+    uint32_t line;
+};
+
+// Finds the places at an ELF address of a module, innermost first: more than one where calls were inlined.
+// Returns how many. The strings need only last until the next call.
+struct namer {
+    size_t (*name)(struct namer *namer, const struct record_module *module, uint64_t address,
+                   struct source_place places[MAX_INLINED_FRAMES]);
+};
+
+struct frame {
+    uint32_t id; // from 1, and the same wherever this frame occurs
+    struct source_place place;
+    const struct record_module *module; // NULL for code outside any, such as a JIT's
+    uint64_t address;                   // within the call instruction: an ELF address if there is a module
+    bool inlined;                       // into the next frame
+    bool plumbing;                      // in the driver, the CUDA runtime or the shim
+};
+
+// Innermost first, without plumbing unless there is nothing else.
+struct stack {
+    const struct frame **frames;
+    uint32_t depth;
+    uint32_t headline; // the first frame that tells a user something, if depth is not 0
+};
+
+struct stacks;
+
+// Returns NULL when memory runs out. Both arguments must outlive the result.
+struct stacks *stacks_open(const struct snapshot *snapshot, struct namer *namer);
+void stacks_close(struct stacks *stacks);
+
+// Never NULL, but empty for a site that is unknown.
+const struct stack *stacks_get(struct stacks *stacks, uint32_t site);
+
+// Adds "load_model at model.cpp:42", "cublasCreate_v2 in libcublas.so.13" or "server+0x1a2b".
+void frame_describe(const struct frame *frame, struct text *text);
+
+// Adds the description of the site's headline, or "an unknown place".
+void stacks_describe(struct stacks *stacks, uint32_t site, struct text *text);
+
+const char *path_base_name(const char *path);

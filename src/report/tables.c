@@ -1,0 +1,99 @@
+#include "report/tables.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const uint32_t entry_sizes[TABLE_END] = {
+    [TABLE_BLOCKS] = sizeof(struct record_block),       [TABLE_SITES] = sizeof(struct record_site),
+    [TABLE_THREADS] = sizeof(struct record_thread),     [TABLE_CONTEXTS] = sizeof(struct record_context),
+    [TABLE_POOLS] = sizeof(struct record_pool),         [TABLE_MODULES] = sizeof(struct record_module),
+    [TABLE_BASELINES] = sizeof(struct record_baseline),
+};
+
+// Every entry starts with its commit mark.
+static uint32_t commit_mark(const void *entry)
+{
+    return __atomic_load_n((const uint32_t *)entry, __ATOMIC_ACQUIRE);
+}
+
+static const struct record_chunk *chunk_at(const struct tables *tables, uint32_t index)
+{
+    return (const struct record_chunk *)(tables->chunks + (size_t)index * RECORD_CHUNK_SIZE);
+}
+
+bool tables_open(struct tables *tables, const void *record, size_t size, const char **problem)
+{
+    const struct record_header *header = record;
+    *problem = NULL;
+    if (size < sizeof header->magic + sizeof header->version ||
+        memcmp(header->magic, RECORD_MAGIC, sizeof header->magic) != 0 || !header->version)
+        *problem = "it is not a vacate record";
+    else if (header->version > RECORD_VERSION)
+        *problem = "it was written by a newer version of vacate";
+    else if (size < RECORD_HEADER_SIZE)
+        *problem = "it is damaged: the file ends inside its header";
+    if (*problem)
+        return false;
+
+    uint32_t claimed = commit_mark(&header->chunk_count);
+    size_t present = (size - RECORD_HEADER_SIZE) / RECORD_CHUNK_SIZE;
+    *tables = (struct tables){.chunks = (const char *)record + RECORD_HEADER_SIZE,
+                              .chunk_count = claimed < present ? claimed : (uint32_t)present};
+    tables->damaged_chunks = claimed - tables->chunk_count;
+    for (uint32_t index = 0; index < tables->chunk_count; index++) {
+        const struct record_chunk *chunk = chunk_at(tables, index);
+        if (!chunk->table || chunk->table >= TABLE_END || chunk->entry_size != entry_sizes[chunk->table])
+            tables->damaged_chunks++;
+    }
+    return true;
+}
+
+static const void *next_entry(struct table_cursor *cursor)
+{
+    size_t size = entry_sizes[cursor->table];
+    while (cursor->entry == cursor->end) {
+        if (cursor->next_chunk == cursor->tables->chunk_count)
+            return NULL;
+        const struct record_chunk *chunk = chunk_at(cursor->tables, cursor->next_chunk++);
+        if (chunk->table == cursor->table && chunk->entry_size == size) {
+            cursor->entry = (const char *)(chunk + 1);
+            cursor->end = cursor->entry + (RECORD_CHUNK_SIZE - sizeof *chunk) / size * size;
+        }
+    }
+    cursor->entry += size;
+    return cursor->entry - size;
+}
+
+void *tables_copy(const struct tables *tables, enum record_table table, size_t element_size, uint32_t *count)
+{
+    const void *entry;
+    struct table_cursor cursor = {.tables = tables, .table = table};
+    *count = 1;
+    for (uint32_t id = 1; (entry = next_entry(&cursor)); id++)
+        if (commit_mark(entry))
+            *count = id + 1;
+
+    char *elements = calloc(*count, element_size);
+    cursor = (struct table_cursor){.tables = tables, .table = table};
+    for (uint32_t id = 1; elements && id < *count && (entry = next_entry(&cursor)); id++)
+        if (commit_mark(entry))
+            memcpy(elements + id * element_size, entry, entry_sizes[table]);
+    return elements;
+}
+
+bool table_next_live_block(struct table_cursor *cursor, struct record_block *block)
+{
+    const void *entry;
+    while ((entry = next_entry(cursor))) {
+        uint32_t sequence = commit_mark(entry);
+        if (sequence % 2 == 0)
+            continue;
+        memcpy(block, entry, sizeof *block);
+        // Loads keep their order on x86-64, so only the compiler needs a fence.
+        __atomic_signal_fence(__ATOMIC_ACQUIRE);
+        // A block that changed meanwhile has been freed, and its successor is newer than this reading.
+        if (commit_mark(entry) == sequence)
+            return true;
+    }
+    return false;
+}
