@@ -7,7 +7,7 @@
 
 struct exit_verdict {
     bool leaks;       // unsuppressed blocks or failed frees remain
-    bool keep_record; // there was something to report
+    bool keep_record; // it leaked or ran out of memory, so there is more to learn from the record
 };
 
 // `record_path` is NULL for a record that is only in memory.

@@ -27,13 +27,14 @@ struct frame {
     const struct record_module *module; // NULL for code outside any, such as a JIT's
     uint64_t address;                   // within the call instruction: an ELF address if there is a module
     bool inlined;                       // into the next frame
-    bool plumbing;                      // in the driver, the CUDA runtime or the shim
 };
 
-// Innermost first, without plumbing unless there is nothing else.
+// Innermost first. Frames of the driver, the CUDA runtime and the shim are left out, unless there are no
+// others.
 struct stack {
     const struct frame **frames;
     uint32_t depth;
+    uint32_t folded;   // how many were left out; they follow the others in `frames`
     uint32_t headline; // the first frame that tells a user something, if depth is not 0
 };
 
@@ -45,6 +46,9 @@ void stacks_close(struct stacks *stacks);
 
 // Never NULL, but empty for a site that is unknown.
 const struct stack *stacks_get(struct stacks *stacks, uint32_t site);
+
+// Adds the function's name, or failing that "server+0x1a2b".
+void frame_name(const struct frame *frame, struct text *text);
 
 // Adds "load_model at model.cpp:42", "cublasCreate_v2 in libcublas.so.13" or "server+0x1a2b".
 void frame_describe(const struct frame *frame, struct text *text);

@@ -1,0 +1,276 @@
+// docs/report.schema.json describes what this writes.
+#include "report/json.h"
+#include "report/ranking.h"
+#include "report/report.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    SCHEMA = 1
+};
+
+static void write_hex(struct json *json, const char *key, uint64_t number)
+{
+    char digits[24];
+    snprintf(digits, sizeof digits, "0x%" PRIx64, number);
+    json_string(json, key, digits);
+}
+
+static void write_if_known(struct json *json, const char *key, uint64_t number, bool known)
+{
+    if (known)
+        json_unsigned(json, key, number);
+    else
+        json_string(json, key, NULL);
+}
+
+static void write_usage(struct json *json, const struct usage *usage)
+{
+    json_unsigned(json, "live_bytes", usage->live.bytes);
+    json_unsigned(json, "live_blocks", usage->live.blocks);
+    json_unsigned(json, "failed_free_bytes", usage->failed.bytes);
+    json_unsigned(json, "failed_free_blocks", usage->failed.blocks);
+    json_unsigned(json, "host_bytes", usage->host.bytes);
+    json_unsigned(json, "host_blocks", usage->host.blocks);
+}
+
+static void write_stack(struct json *json, const struct report *report, uint32_t site)
+{
+    const struct stack *stack = stacks_get(report->stacks, site);
+    struct text headline = {0};
+    stacks_describe(report->stacks, site, &headline);
+    json_string(json, "headline", headline.data);
+    text_free(&headline);
+    json_array(json, "frames");
+    for (uint32_t i = 0; i < stack->depth; i++) {
+        const struct frame *frame = stack->frames[i];
+        json_object_on_one_line(json, NULL);
+        json_string(json, "function", frame->place.function);
+        json_string(json, "file", frame->place.file);
+        write_if_known(json, "line", frame->place.line, frame->place.file);
+        json_string(json, "module", frame->module ? frame->module->path : NULL);
+        write_hex(json, "offset", frame->address);
+        json_bool(json, "inlined", frame->inlined);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_process(struct json *json, const struct snapshot *snapshot)
+{
+    const struct record_header *header = &snapshot->header;
+    json_object(json, "process");
+    json_unsigned(json, "pid", header->pid);
+    json_string(json, "name", header->name);
+    json_string(json, "command", header->command);
+    json_string(json, "shim_version", header->shim_version);
+    json_unsigned(json, "driver_version", header->driver_version);
+    json_seconds(json, "began_unix_time", header->began_unix_time);
+    json_seconds(json, "latest_time", snapshot->latest_time);
+    json_string(json, "state", process_state_name(header->sleep.state));
+    json_bool(json, "exited", header->flags & RECORD_EXITED);
+    json_bool(json, "observe_only", header->flags & RECORD_OBSERVE);
+    json_end_object(json);
+}
+
+static void write_totals(struct json *json, const struct report *report)
+{
+    const struct snapshot_totals *totals = &report->snapshot->totals;
+    const struct record_header *header = &report->snapshot->header;
+    json_object(json, "totals");
+    write_usage(json, &totals->usage);
+    json_unsigned(json, "rescued_frees", totals->rescued_frees);
+    json_unsigned(json, "rescued_bytes", totals->rescued_bytes);
+    json_unsigned(json, "failed_frees", totals->failed_frees);
+    json_unsigned(json, "suppressed_bytes", report->suppressed.bytes);
+    json_unsigned(json, "suppressed_blocks", report->suppressed.blocks);
+    json_unsigned(json, "trims", header->trims);
+    json_unsigned(json, "trimmed_bytes", header->trimmed_bytes);
+    json_unsigned(json, "sleeps", header->sleep.sleeps);
+    json_unsigned(json, "wakes", header->sleep.wakes);
+    json_bool(json, "partial", header->flags & RECORD_PARTIAL);
+    json_unsigned(json, "damaged_entries", totals->damaged_entries);
+    json_end_object(json);
+}
+
+static void write_since(struct json *json, const struct report *report)
+{
+    json_object(json, "since");
+    json_string(json, "mark", report->since->name);
+    json_seconds(json, "time", report->since->time);
+    json_signed(json, "gained_bytes", report->gained_bytes);
+    json_signed(json, "gained_blocks", report->gained_blocks);
+    json_end_object(json);
+}
+
+static void write_out_of_memory(struct json *json, const struct report *report)
+{
+    const struct record_oom *oom = &report->snapshot->header.oom;
+    json_object(json, "out_of_memory");
+    json_seconds(json, "time", oom->time);
+    json_unsigned(json, "requested_bytes", oom->size);
+    json_string(json, "kind", block_kind_name(oom->kind));
+    write_if_known(json, "device", oom->device, oom->device < RECORD_MAX_DEVICES);
+    json_string(json, "thread", report->snapshot->threads[oom->thread].entry.name);
+    write_stack(json, report, oom->site);
+    json_end_object(json);
+}
+
+static void write_devices(struct json *json, const struct snapshot *snapshot)
+{
+    struct ranked items[RECORD_MAX_DEVICES];
+    json_array(json, "devices");
+    for (uint32_t i = 0, count = rank_devices(snapshot, items); i < count; i++) {
+        const struct snapshot_device *device = &snapshot->devices[items[i].index];
+        json_object(json, NULL);
+        json_unsigned(json, "ordinal", items[i].index);
+        json_string(json, "name", device->entry.name);
+        json_string(json, "uuid", device->entry.uuid);
+        json_unsigned(json, "total_bytes", device->entry.total_bytes);
+        write_usage(json, &device->usage);
+        json_object_on_one_line(json, "held_bytes_by_kind");
+        for (unsigned kind = BLOCK_PLAIN; kind < BLOCK_KIND_END; kind++)
+            if (block_kind_is_on_device(kind))
+                json_unsigned(json, block_kind_name(kind), device->held[kind].bytes);
+        json_end_object(json);
+        json_unsigned(json, "pool_idle_bytes", device->pool_idle_bytes);
+        json_unsigned(json, "pool_pinned_bytes", device->pool_pinned_bytes);
+        json_unsigned(json, "graph_idle_bytes", device->graph_idle_bytes);
+        json_unsigned(json, "context_bytes", device->context_bytes);
+        json_unsigned(json, "local_bytes", device->local_bytes);
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+static void write_contexts(struct json *json, const struct report *report)
+{
+    uint32_t count;
+    struct ranked *items = rank_contexts(report->snapshot, &count);
+    json_array(json, "contexts");
+    for (uint32_t i = 0; i < count; i++) {
+        const struct snapshot_context *context = &report->snapshot->contexts[items[i].index];
+        json_object(json, NULL);
+        json_unsigned(json, "id", items[i].index);
+        write_hex(json, "handle", context->entry.handle);
+        json_unsigned(json, "generation", context->entry.generation);
+        write_if_known(json, "device", context->entry.device, context->entry.committed);
+        json_bool(json, "primary", context->entry.flags & CONTEXT_PRIMARY);
+        json_bool(json, "destroyed", context->entry.flags & CONTEXT_DESTROYED);
+        write_usage(json, &context->usage);
+        json_unsigned(json, "own_bytes", context->entry.own_bytes);
+        json_unsigned(json, "local_bytes", context->entry.local_bytes);
+        write_stack(json, report, context->entry.site);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json->text->failed |= !items;
+    free(items);
+}
+
+static void write_threads(struct json *json, const struct snapshot *snapshot)
+{
+    uint32_t count;
+    struct ranked *items = rank_threads(snapshot, &count);
+    json_array(json, "threads");
+    for (uint32_t i = 0; i < count; i++) {
+        const struct snapshot_thread *thread = &snapshot->threads[items[i].index];
+        json_object(json, NULL);
+        json_unsigned(json, "tid", thread->entry.tid);
+        json_string(json, "name", thread->entry.name);
+        json_bool(json, "ended", thread->entry.ended);
+        write_usage(json, &thread->usage);
+        json_unsigned(json, "allocations", thread->entry.allocations);
+        json_unsigned(json, "frees", thread->entry.frees);
+        json_unsigned(json, "rescued_frees", thread->entry.rescued_frees);
+        json_unsigned(json, "failed_frees", thread->entry.failed_frees);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json->text->failed |= !items;
+    free(items);
+}
+
+static void write_site(struct json *json, const struct report *report, const struct report_row *row)
+{
+    const struct snapshot_site *site = row->site;
+    uint32_t thread = usage_is_empty(&site->usage) ? site->entry.last_thread : site->thread;
+    json_object(json, NULL);
+    json_unsigned(json, "id", row->id);
+    write_usage(json, &site->usage);
+    json_unsigned(json, "estimated_bytes", row->bytes);
+    json_bool(json, "estimated", row->estimated);
+    if (report->since) {
+        json_signed(json, "gained_bytes", row->gained_bytes);
+        json_signed(json, "gained_blocks", row->gained_blocks);
+    }
+    json_unsigned(json, "rescued_frees", site->entry.rescued_frees);
+    json_unsigned(json, "rescued_bytes", site->entry.rescued_bytes);
+    json_unsigned(json, "failed_frees", site->entry.failed_frees);
+    json_unsigned(json, "failed_bytes", site->entry.failed_bytes);
+    write_if_known(json, "last_error", site->entry.last_error, site->entry.last_error);
+    json_string(json, "thread", report->snapshot->threads[thread].entry.name);
+    json_bool(json, "caller_only", site->entry.flags & SITE_CALLER_ONLY);
+    json_bool(json, "suppressed", row->suppressed);
+    write_stack(json, report, row->id);
+    json_end_object(json);
+}
+
+static void write_history(struct json *json, const struct snapshot *snapshot)
+{
+    json_array(json, "marks");
+    for (uint32_t i = 0; i < snapshot->mark_count; i++) {
+        json_object_on_one_line(json, NULL);
+        json_seconds(json, "time", snapshot->marks[i].time);
+        json_string(json, "name", snapshot->marks[i].name);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json_array(json, "events");
+    for (uint32_t i = 0; i < snapshot->event_count; i++) {
+        const struct record_event *event = &snapshot->events[i];
+        json_object_on_one_line(json, NULL);
+        json_seconds(json, "time", event->time);
+        json_string(json, "kind", event_kind_name(event->kind));
+        json_seconds(json, "duration", event->duration);
+        json_unsigned(json, "bytes", event->bytes);
+        json_string(json, "cause", event->cause);
+        json_end_object(json);
+    }
+    json_end_array(json);
+    json_array(json, "timeline");
+    for (uint32_t i = 0; i < snapshot->sample_count; i++) {
+        const struct record_sample *sample = &snapshot->samples[i];
+        json_object_on_one_line(json, NULL);
+        json_seconds(json, "time", sample->time);
+        json_unsigned(json, "live_bytes", sample->live_bytes);
+        json_unsigned(json, "idle_bytes", sample->idle_bytes);
+        json_string(json, "state", process_state_name(sample->state));
+        json_end_object(json);
+    }
+    json_end_array(json);
+}
+
+void report_as_json(const struct report *report, struct text *text)
+{
+    struct json json = {.text = text};
+    json_object(&json, NULL);
+    json_unsigned(&json, "schema", SCHEMA);
+    write_process(&json, report->snapshot);
+    write_totals(&json, report);
+    if (report->since)
+        write_since(&json, report);
+    if (report->snapshot->header.oom.committed)
+        write_out_of_memory(&json, report);
+    write_devices(&json, report->snapshot);
+    write_contexts(&json, report);
+    write_threads(&json, report->snapshot);
+    json_array(&json, "sites");
+    for (uint32_t i = 0; i < report->row_count; i++)
+        write_site(&json, report, &report->rows[i]);
+    json_end_array(&json);
+    write_history(&json, report->snapshot);
+    json_end_object(&json);
+}
