@@ -1,0 +1,74 @@
+"""Options, markers and fixtures for every test. See docs/testing.md."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from harness import ROOT, Lab, sanitizers_of
+
+outcomes = {}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--build", default=str(ROOT / "build"), help="Meson build folder, made with -Dtests=true"
+    )
+    parser.addoption("--driver", choices=["sim", "gpu"], default="sim", help="the CUDA driver to test on")
+
+
+def build_folder(config):
+    return Path(config.getoption("--build")).resolve()
+
+
+def pytest_sessionstart(session):
+    if not (build_folder(session.config) / "tests").is_dir():
+        raise pytest.UsageError(f"no tests are built in {build_folder(session.config)}: run scripts/build")
+
+
+def pytest_collection_modifyitems(config, items):
+    on_gpu = config.getoption("--driver") == "gpu"
+    skips = [
+        ("sim_only", on_gpu, "needs the simulated driver"),
+        ("gpu_only", not on_gpu, "needs a GPU: run scripts/test --gpu"),
+        ("unsanitized", sanitizers_of(build_folder(config)), "runs a program built without the sanitizer"),
+    ]
+    for item in items:
+        for marker, applies, reason in skips:
+            if applies and item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+def pytest_report_header(config):
+    build = build_folder(config)
+    driver = config.getoption("--driver")
+    return f"driver: {driver}, build: {build}, sanitizers: {sanitizers_of(build) or 'none'}"
+
+
+def pytest_runtest_logreport(report):
+    # A test counts once, and as failed if its set-up or its clean-up failed.
+    if report.when == "call" or not report.passed:
+        outcomes[report.nodeid] = report.outcome
+
+
+def pytest_collectreport(report):
+    if not report.passed:
+        outcomes[report.nodeid] = report.outcome
+
+
+def pytest_unconfigure(config):
+    if outcomes and not hasattr(config, "workerinput"):
+        counts = Counter(outcomes.values())
+        skipped = f", {counts['skipped']} skipped" if counts["skipped"] else ""
+        print(f"{counts['passed']} passed, {counts['failed']} failed{skipped}")
+
+
+@pytest.fixture(scope="session")
+def build(pytestconfig):
+    return build_folder(pytestconfig)
+
+
+@pytest.fixture
+def lab(pytestconfig, build):
+    lab = Lab(build, on_gpu=pytestconfig.getoption("--driver") == "gpu")
+    yield lab
+    lab.close()

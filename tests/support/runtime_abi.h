@@ -1,0 +1,19 @@
+/* The part of the CUDA runtime's binary interface that the tests use; its headers need nvcc's. */
+#pragma once
+
+#include <cuda.h>
+#include <stddef.h>
+
+/* All return a cudaError_t, where 0 is success. */
+int cudaSetDevice(int device);
+int cudaDeviceReset(void);
+int cudaDeviceSynchronize(void);
+int cudaGetLastError(void);
+int cudaRuntimeGetVersion(int *version);
+int cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags, int *status);
+int cudaMalloc(void **pointer, size_t size);
+int cudaFree(void *pointer);
+int cudaMallocAsync(void **pointer, size_t size, CUstream stream);
+int cudaMallocAsync_ptsz(void **pointer, size_t size, CUstream stream);
+int cudaFreeAsync(void *pointer, CUstream stream);
+int cudaFreeAsync_ptsz(void *pointer, CUstream stream);
