@@ -18,6 +18,10 @@ struct flag {
     bool value_optional; // given bare, its value is "yes"
 };
 
+// clang-format off
+#define FLAG_JSON {.name = "json", .help = "print JSON"}
+// clang-format on
+
 struct arguments {
     const struct command *command;
     const char *values[COMMAND_MAX_FLAGS]; // by position in `flags`: NULL if absent, "" if it takes no value
@@ -28,7 +32,7 @@ struct arguments {
 struct command {
     const char *name;
     const char *operands; // as help shows them: "PID|FILE"
-    const char *summary;  // one line, in lower case and without a full stop
+    const char *summary;  // one line, in lower case and without a full stop; NULL keeps it out of the help
     const struct flag *flags;
     size_t flag_count;
     int min_operands, max_operands;
@@ -37,11 +41,17 @@ struct command {
 };
 
 extern const struct command command_run, command_ps, command_status, command_trim, command_sleep,
-    command_wake, command_report, command_mark, command_metrics, command_doctor;
+    command_wake, command_report, command_mark, command_metrics, command_doctor, command_describe;
+
+// All of them, in the order of the help, and then NULL.
+extern const struct command *const commands[];
 
 // One line on stderr after "vacate: ", with control characters made harmless. Returns EXIT_FAILURE.
 int command_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-// The same, with a pointer to the subcommand's help. Returns EXIT_USAGE.
+// The same, for what is worth knowing but is no failure.
+void command_note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// The same, with a pointer to the help: the subcommand's, unless it is NULL. Returns EXIT_USAGE.
 int command_misused(const struct command *command, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

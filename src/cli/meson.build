@@ -1,1 +1,26 @@
+wanted = get_option('command')
+command_dependencies = [
+  dependency('libdw', required: wanted),
+  dependency('libelf', required: wanted),
+  dependency('zlib', required: wanted),
+  cc.find_library('iberty', required: wanted),
+]
+command_buildable = true
+foreach each : command_dependencies
+  command_buildable = command_buildable and each.found()
+endforeach
+if not command_buildable and not wanted.disabled()
+  warning('building the shim alone: the vacate command needs libdw, libelf, libiberty and zlib')
+endif
+
+libdir_from_bindir = run_command(python, '-c', 'import os, sys; print(os.path.relpath(*sys.argv[1:]))',
+  get_option('prefix') / get_option('libdir'), get_option('prefix') / get_option('bindir'), check: true)
+command_dependencies += naming_dependencies + declare_dependency(
+  compile_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir.stdout().strip()))
+
+command_sources = base_sources + report_sources + naming_sources + files(
+  '../driver/survey.c',
+  'account.c', 'account_json.c', 'act.c', 'advice.c', 'arguments.c', 'describe.c', 'doctor.c', 'help.c',
+  'library.c', 'main.c', 'mark.c', 'metrics.c', 'output_file.c', 'process.c', 'ps.c', 'record_file.c',
+  'request.c', 'run.c', 'sleep.c', 'status.c', 'target.c', 'terminal.c', 'trim.c', 'wake.c')
 command_buildable = false

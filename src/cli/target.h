@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/protocol.h"
+#include "cli/process.h"
 #include "ledger/record_format.h"
 
 #include <limits.h>
@@ -9,15 +10,10 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-enum life {
-    LIFE_RUNNING,
-    LIFE_STOPPED, // by a signal or a debugger, so it answers no request
-    LIFE_ENDED,
-};
-
 struct target {
-    pid_t pid;        // as this command sees it, or the record's own where the process can't be found
-    pid_t parent_pid; // likewise
+    pid_t pid; // as this command sees it if `is_visible`, and otherwise the record's own
+    pid_t parent_pid;
+    bool is_visible; // not if it has ended, or runs in a pid namespace that we can't see into
     enum life life;
     char root[32];       // put before the record's module paths: "/proc/PID/root", or "" for our own root
     char path[PATH_MAX]; // of the record, for messages
@@ -30,8 +26,9 @@ struct target {
 // Opens a PID or the path of a record. On failure it has said why on stderr, and there is nothing to close.
 bool target_open(struct target *target, const char *pid_or_path);
 
-// Every live process under the shim that we may inspect, by rising pid. Close each, then free the array.
-struct target *target_open_all(size_t *count);
+// Calls `visit` for every live process under the shim that we may inspect. One that has not started CUDA has
+// no `record`. Returns false if some record could not be read, after saying why on stderr.
+bool target_for_each(void (*visit)(struct target *target, void *argument), void *argument);
 
 void target_close(struct target *target);
 
@@ -40,7 +37,7 @@ void target_close(struct target *target);
 bool target_refresh(struct target *target);
 
 // Called about ten times a second while a request is unanswered. Returning false gives up.
-typedef bool target_waiting(const struct target *target, void *argument);
+typedef bool target_waiting(const struct target *target, uint64_t waited, void *argument);
 
 // Always fills `reply`: where the process gives no answer, with OUTCOME_FAILED and the reason.
 void target_request(const struct target *target, const struct request *request, struct reply *reply,

@@ -1,0 +1,23 @@
+// What trim, sleep and wake share: a request to one process or to all, its progress, and its outcome.
+#pragma once
+
+#include "base/protocol.h"
+#include "cli/command.h"
+
+// Each of them has these flags first.
+enum {
+    ACT_ALL,
+    ACT_JSON,
+    ACT_TIMEOUT,
+    ACT_FLAG_COUNT,
+};
+
+// clang-format off
+#define ACT_FLAGS(timeout_help)                                                                              \
+    {.name = "all", .help = "every process under the shim, in turn"},                                        \
+    FLAG_JSON,                                                                                               \
+    {.name = "timeout", .value = "TIME", .help = (timeout_help)}
+// clang-format on
+
+// `timeout` is the default, in nanoseconds; 0 is none. Returns the exit status.
+int act(const struct arguments *arguments, enum action action, uint64_t timeout);

@@ -1,0 +1,17 @@
+// What would give a process's memory back.
+#pragma once
+
+#include "cli/account.h"
+
+enum {
+    ADVICE_LIMIT = 16
+};
+
+struct advice {
+    const char *kind; // a fixed word, for programs
+    uint64_t bytes;   // the most that it could return
+    char text[384];
+};
+
+// From the gentlest step to the most drastic. Returns how many there are.
+size_t advice_gather(const struct account *account, struct advice list[ADVICE_LIMIT]);

@@ -1,0 +1,57 @@
+#include "base/log.h"
+#include "cli/arguments.h"
+#include "cli/help.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+const struct command *const commands[] = {
+    &command_run,    &command_ps,   &command_status,  &command_trim,   &command_sleep,    &command_wake,
+    &command_report, &command_mark, &command_metrics, &command_doctor, &command_describe, NULL,
+};
+
+// Records are mapped, and their owner can cut one short at any moment.
+static void record_was_cut(int signal)
+{
+    (void)signal;
+    static const char message[] = "vacate: a record was cut short while it was being read\n";
+    write_fully(STDERR_FILENO, message, sizeof message - 1);
+    _exit(EXIT_FAILURE);
+}
+
+static int dispatch(char **words)
+{
+    if (!*words)
+        return command_misused(NULL, "a subcommand is needed, such as run, ps or status");
+    if (strcmp(*words, "--version") == 0 || strcmp(*words, "-V") == 0) {
+        puts("vacate " VACATE_VERSION);
+        return EXIT_SUCCESS;
+    }
+    bool wants_help = help_is_asked(*words) || strcmp(*words, "help") == 0;
+    if (wants_help && !*++words)
+        return help_print_overview();
+    const struct command *const *command = commands;
+    while (*command && strcmp((*command)->name, *words) != 0)
+        command++;
+    if (!*command)
+        return command_misused(NULL, "unknown %s %s", **words == '-' ? "flag" : "subcommand", *words);
+
+    if (wants_help)
+        return help_print_command(*command);
+    struct arguments arguments;
+    int status;
+    return arguments_parse(*command, words + 1, &arguments, &status) ? (*command)->run(&arguments) : status;
+}
+
+int main(int count, char **words)
+{
+    signal(SIGBUS, record_was_cut);
+    int status = dispatch(words + (count > 0));
+    if (fflush(stdout) || ferror(stdout))
+        return command_fail("cannot write the output: %s", strerror(errno));
+    return status;
+}

@@ -1,0 +1,168 @@
+// Prometheus's text format. Processes are labelled by name, because a command line can hold a secret.
+#include "base/clock.h"
+#include "cli/account.h"
+#include "cli/command.h"
+#include "cli/output_file.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+// A number that is kept at a fixed place in a structure.
+struct metric {
+    const char *name;
+    size_t offset;
+    const char *help;
+};
+
+#define IN_SNAPSHOT(field) offsetof(struct snapshot, field)
+#define IN_BALANCE(field) offsetof(struct balance, field)
+
+static const struct metric process_metrics[] = {
+    {"rescued_frees_total", IN_SNAPSHOT(totals.rescued_frees), "Frees that the shim completed."},
+    {"rescued_bytes_total", IN_SNAPSHOT(totals.rescued_bytes),
+     "Memory of the frees that the shim completed."},
+    {"failed_frees_total", IN_SNAPSHOT(totals.failed_frees), "Frees that the driver refused."},
+    {"pinned_host_bytes", IN_SNAPSHOT(totals.usage.host.bytes), "Pinned and registered host memory."},
+    {"trims_total", IN_SNAPSHOT(header.trims), "Trims."},
+    {"trimmed_bytes_total", IN_SNAPSHOT(header.trimmed_bytes), "Memory that trims returned."},
+    {"sleeps_total", IN_SNAPSHOT(header.sleep.sleeps), "Sleeps."},
+    {"wakes_total", IN_SNAPSHOT(header.sleep.wakes), "Wakes."},
+    {"sleep_seconds_total", IN_SNAPSHOT(header.sleep.total_sleep_duration), "Time spent falling asleep."},
+    {"wake_seconds_total", IN_SNAPSHOT(header.sleep.total_wake_duration), "Time spent waking."},
+    {"last_sleep_seconds", IN_SNAPSHOT(header.sleep.last_sleep_duration),
+     "How long it last took to fall asleep."},
+    {"last_wake_seconds", IN_SNAPSHOT(header.sleep.last_wake_duration), "How long it last took to wake."},
+};
+
+static const struct metric device_metrics[] = {
+    {"held_bytes", IN_BALANCE(held), "GPU memory of the process, by NVML where that is known."},
+    {"reclaimable_bytes", IN_BALANCE(reclaimable), "What a trim would return."},
+    {"on_host_bytes", IN_BALANCE(on_host), "What a sleep has taken off the GPU."},
+};
+
+static void add_family(struct text *text, const char *name, const char *help)
+{
+    text_line(text, "# HELP vacate_%s %s", name, help);
+    text_line(text, "# TYPE vacate_%s %s", name, strstr(name, "_total") ? "counter" : "gauge");
+}
+
+static void add_label(struct text *text, const char *name, const char *value)
+{
+    text_add(text, ",%s=\"", name);
+    while (*value) {
+        int plain = (int)strcspn(value, "\\\"");
+        text_add(text, "%.*s", plain, value);
+        if (*(value += plain))
+            text_add(text, "\\%c", *value++);
+    }
+    text_raw(text, "\"");
+}
+
+// `balance` and `label` may be NULL. Times are given in nanoseconds.
+static void add_sample(struct text *text, const char *name, const struct account *account,
+                       const struct balance *balance, const char *label, const char *label_value,
+                       uint64_t value)
+{
+    text_add(text, "vacate_%s{pid=\"%d\"", name, (int)account->pid);
+    add_label(text, "command", account->snapshot->header.name);
+    if (balance) {
+        text_add(text, ",device=\"%u\"", balance->ordinal);
+        add_label(text, "gpu_uuid", balance->device->entry.uuid);
+    }
+    if (label)
+        add_label(text, label, label_value);
+    if (strstr(name, "_seconds"))
+        text_line(text, "} %" PRIu64 ".%09" PRIu64, value / SECOND, value % SECOND);
+    else
+        text_line(text, "} %" PRIu64, value);
+}
+
+static uint64_t read_metric(const struct metric *metric, const void *from)
+{
+    return *(const uint64_t *)((const char *)from + metric->offset);
+}
+
+typedef void sampler(struct text *text, const struct metric *metric, const struct account *account);
+
+static void sample_process(struct text *text, const struct metric *metric, const struct account *account)
+{
+    add_sample(text, metric->name, account, NULL, NULL, NULL, read_metric(metric, account->snapshot));
+}
+
+static void sample_devices(struct text *text, const struct metric *metric, const struct account *account)
+{
+    for (const struct balance *each = account->balances; each < account->balances + account->balance_count;
+         each++)
+        add_sample(text, metric->name, account, each, NULL, NULL, read_metric(metric, each));
+}
+
+static void sample_rows(struct text *text, const struct metric *metric, const struct account *account)
+{
+    for (const struct balance *each = account->balances; each < account->balances + account->balance_count;
+         each++)
+        for (enum row row = 0; row < ROW_COUNT; row++)
+            add_sample(text, metric->name, account, each, "use", row_specs[row].key, each->rows[row].bytes);
+}
+
+static void sample_state(struct text *text, const struct metric *metric, const struct account *account)
+{
+    static const char *const states[] = {"awake", "asleep", "waking", "stopped"};
+    for (size_t i = 0; i < sizeof states / sizeof *states; i++)
+        add_sample(text, metric->name, account, NULL, "state", states[i],
+                   !strcmp(states[i], account_state(account)));
+}
+
+static void sample_waker(struct text *text, const struct metric *metric, const struct account *account)
+{
+    const char *woken_by = account->snapshot->header.sleep.woken_by;
+    if (*woken_by)
+        add_sample(text, metric->name, account, NULL, "woken_by", woken_by, 1);
+}
+
+static void sample_delay(struct text *text, const struct metric *metric, const struct account *account)
+{
+    add_sample(text, metric->name, account, NULL, NULL, NULL,
+               *account->snapshot->header.sleep.waiting_for != 0);
+}
+
+static void add_metric(struct text *text, const struct accounts *accounts, sampler *sample,
+                       struct metric metric)
+{
+    add_family(text, metric.name, metric.help);
+    for (size_t i = 0; i < accounts->count; i++)
+        if (accounts->items[i]->snapshot)
+            sample(text, &metric, accounts->items[i]);
+}
+
+static int run(const struct arguments *arguments)
+{
+    struct text text = {0};
+    struct accounts accounts = accounts_read_all();
+    add_family(&text, "processes", "Processes under the shim, with or without CUDA.");
+    text_line(&text, "vacate_processes %zu", accounts.count);
+    add_metric(&text, &accounts, sample_state,
+               (struct metric){"state", 0, "1 for the state that the process is in."});
+    for (size_t i = 0; i < sizeof device_metrics / sizeof *device_metrics; i++)
+        add_metric(&text, &accounts, sample_devices, device_metrics[i]);
+    add_metric(&text, &accounts, sample_rows,
+               (struct metric){"memory_bytes", 0, "The rows of vacate status."});
+    for (size_t i = 0; i < sizeof process_metrics / sizeof *process_metrics; i++)
+        add_metric(&text, &accounts, sample_process, process_metrics[i]);
+    add_metric(&text, &accounts, sample_waker,
+               (struct metric){"last_wake_info", 0, "What last woke the process."});
+    add_metric(&text, &accounts, sample_delay,
+               (struct metric){"wake_blocked", 0, "1 while a wake waits for room, or has failed."});
+    accounts_free(&accounts);
+    return output_file_write(arguments->values[0], &text);
+}
+
+const struct command command_metrics = {
+    .name = "metrics",
+    .operands = "",
+    .summary = "print Prometheus metrics for all processes",
+    .flags = (const struct flag[]){{"output", "FILE",
+                                    "replace this file in one step, for a textfile collector", 'o', false}},
+    .flag_count = 1,
+    .run = run,
+};
