@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Lab, sanitizers_of
+from harness import ROOT, Lab, gpu_lists_pids, sanitizers_of
 
 outcomes = {}
 
@@ -25,6 +25,7 @@ def pytest_sessionstart(session):
         raise pytest.UsageError(f"no tests are built in {build_folder(session.config)}: run scripts/build")
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(config, items):
     on_gpu = config.getoption("--driver") == "gpu"
     skips = [
@@ -33,6 +34,8 @@ def pytest_collection_modifyitems(config, items):
         ("unsanitized", sanitizers_of(build_folder(config)), "runs a program built without the sanitizer"),
     ]
     for item in items:
+        if on_gpu and item.get_closest_marker("own_memory") and not gpu_lists_pids():
+            item.add_marker(pytest.mark.exclusive)
         for marker, applies, reason in skips:
             if applies and item.get_closest_marker(marker):
                 item.add_marker(pytest.mark.skip(reason=reason))
@@ -53,6 +56,14 @@ def pytest_runtest_logreport(report):
 def pytest_collectreport(report):
     if not report.passed:
         outcomes[report.nodeid] = report.outcome
+
+
+def pytest_terminal_summary(terminalreporter):
+    for outcome in ("passed", "failed"):
+        for report in terminalreporter.getreports(outcome):
+            for line in report.capstdout.splitlines() if report.when == "call" else []:
+                if line.startswith("FIGURE"):
+                    terminalreporter.write_line(line)
 
 
 def pytest_unconfigure(config):

@@ -296,6 +296,7 @@ class Lab:
 
     def close(self):
         for process in self._processes:
+            print(process)  # pytest shows it if the test failed
             process.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
         for process in self._processes:

@@ -1,28 +1,76 @@
-sim_sources = files()
-
-# -Bsymbolic: like the real driver's, its own references must not lead into a preloaded library.
-sim_driver = shared_library('cuda', sim_sources + files('../support/program.c'),
-  soversion: '1',
-  link_args: '-Wl,-Bsymbolic',
-  override_options: ['b_lundef=false'],
+sim_basics = declare_dependency(
+  include_directories: [include_directories('.', '../support'), includes],
   dependencies: [cuda_headers, system_libraries])
+
+# Like those of NVIDIA's libraries, their own references must not lead into a preloaded one.
+sim_link_args = ['-Wl,-Bsymbolic', '-Wl,-z,nodelete']
+
+sim_card = shared_library('simcard', 'card.c', 'fault.c',
+  link_args: sim_link_args,
+  dependencies: sim_basics)
+
+sim_driver = shared_library('cuda',
+  'cuda/arena.c',
+  'cuda/array.c',
+  'cuda/block.c',
+  'cuda/capture.c',
+  'cuda/checkpoint.c',
+  'cuda/context.c',
+  'cuda/copy.c',
+  'cuda/core.c',
+  'cuda/device.c',
+  'cuda/event.c',
+  'cuda/graph.c',
+  'cuda/handle.c',
+  'cuda/launch.c',
+  'cuda/lookup.c',
+  'cuda/plain.c',
+  'cuda/pointer.c',
+  'cuda/pool.c',
+  'cuda/queue.c',
+  'cuda/span.c',
+  'cuda/stream.c',
+  'cuda/vmm.c',
+  soversion: '1',
+  link_args: sim_link_args,
+  link_with: sim_card,
+  dependencies: sim_basics)
+
+sim_nvml = shared_library('nvidia-ml', 'nvml.c',
+  soversion: '1',
+  link_args: sim_link_args,
+  link_with: sim_card,
+  dependencies: sim_basics)
+
+sim_libraries = [sim_driver, sim_nvml]
+
+# Two targets cannot share a name, so each splits libcudart.so.N in another place.
+foreach major, name : {'12': ['lib', 'cudart.so'], '13': ['', 'libcudart.so']}
+  sim_libraries += shared_library(name[1], 'runtime.c',
+    name_prefix: name[0],
+    name_suffix: major,
+    c_args: '-DRUNTIME_VERSION=@0@000'.format(major),
+    link_args: sim_link_args + ['-Wl,--default-symver'],
+    dependencies: sim_basics)
+endforeach
 
 support_library = static_library('support',
-  files('../support/checks.c', '../support/device.c', '../support/kernels.c', '../support/program.c'),
+  '../support/checks.c', '../support/device.c', '../support/kernels.c', '../support/program.c',
   pic: true,
-  dependencies: [cuda_headers, system_libraries])
+  dependencies: sim_basics)
 
-# For programs that load the driver themselves.
+# For programs that load the driver themselves. The empty header puts the simulator first in the build order.
 test_program_unlinked = declare_dependency(
-  include_directories: include_directories('.', '../support'),
+  sources: custom_target(output: 'sim_built.h', command: ['touch', '@OUTPUT@'], depends: sim_libraries),
   link_with: support_library,
-  dependencies: [cuda_headers, system_libraries])
+  dependencies: sim_basics)
 
 # link_with would add a run path to the simulator, and the program could never meet a real driver.
-# So link by name, and let an empty generated header put the simulator first in the build order.
-test_program = declare_dependency(
-  sources: custom_target(output: 'driver_built.h', command: ['touch', '@OUTPUT@'], depends: sim_driver),
-  link_args: ['-Wl,-L' + meson.current_build_dir() + ',-l:libcuda.so.1'],
-  dependencies: test_program_unlinked)
+link_by_name = '-Wl,-L' + meson.current_build_dir() + ',-l:'
+test_program = declare_dependency(link_args: link_by_name + 'libcuda.so.1', dependencies: test_program_unlinked)
+sim_runtime = {
+  '12': declare_dependency(link_args: link_by_name + 'libcudart.so.12'),
+  '13': declare_dependency(link_args: link_by_name + 'libcudart.so.13'),
+}
 
-sim_runtime = {'12': test_program_unlinked, '13': test_program_unlinked}
+executable('self_test', 'self_test.c', dependencies: test_program)

@@ -58,7 +58,7 @@ size_t device_bytes_used(void)
         everyone += memory.used;
         for (unsigned i = 0; i < count; i++)
             if (processes[i].pid == (unsigned)getpid())
-                own += processes[i].used;
+                own += processes[i].used_bytes;
     }
     return own ? own : everyone;
 }

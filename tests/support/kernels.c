@@ -1,4 +1,5 @@
-/* The test kernels, in PTX so that building them needs no nvcc. tests/sim/launch.c has their host twins. */
+/* The test kernels, in PTX so that building them needs no nvcc. tests/sim/cuda/launch.c has their host
+ * twins. */
 #include "support.h"
 
 #include <stdlib.h>

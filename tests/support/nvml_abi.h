@@ -1,32 +1,11 @@
-/* The part of NVML's binary interface that the tests use; a toolkit may come without nvml.h. */
+/* What the tests use of NVML's binary interface, beyond the types that the shim needs. */
 #pragma once
 
-typedef struct nvml_device *nvml_device;
+#include "driver/nvml_types.h"
 
-enum nvml_result {
-    NVML_OK = 0,
-    NVML_UNINITIALIZED = 1,
-    NVML_INVALID_ARGUMENT = 2,
-    NVML_NOT_FOUND = 6,
-    NVML_INSUFFICIENT_SIZE = 7,
-    NVML_VERSION_MISMATCH = 25,
-};
-
-struct nvml_memory {
-    unsigned long long total, free, used;
-};
-
-struct nvml_memory_v2 {
-    unsigned version;
-    unsigned long long total, reserved, free, used;
-};
+#define NVML_NOT_FOUND 6
+#define NVML_VERSION_MISMATCH 25
 #define NVML_MEMORY_V2 ((unsigned)sizeof(struct nvml_memory_v2) | 2U << 24)
-
-struct nvml_process {
-    unsigned pid;
-    unsigned long long used;
-    unsigned gpu_instance, compute_instance;
-};
 
 struct nvml_utilization {
     unsigned gpu, memory;

@@ -11,6 +11,10 @@ int cudaDeviceSynchronize(void);
 int cudaGetLastError(void);
 int cudaRuntimeGetVersion(int *version);
 int cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags, int *status);
+int cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
+                                     unsigned long long flags, int *status);
+int cudaMemset(void *pointer, int value, size_t size);
+int cudaMemcpy(void *target, const void *source, size_t size, int direction);
 int cudaMalloc(void **pointer, size_t size);
 int cudaFree(void *pointer);
 int cudaMallocAsync(void **pointer, size_t size, CUstream stream);

@@ -1,0 +1,181 @@
+#include "card.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define BEING_CLEARED (-1)
+
+static struct card_settings settings;
+static struct tenant *tenants, *own;
+static atomic_int checkpointed_pid;
+
+void card_abort(const char *what, const char *why)
+{
+    fprintf(stderr, "sim: %s: %s\n", what, why);
+    abort();
+}
+
+static int setting(const char *name, int fallback, int most)
+{
+    const char *text = getenv(name);
+    if (!text)
+        return fallback;
+    char *end;
+    long value = strtol(text, &end, 10);
+    if (end == text || *end || value < 0 || value > most)
+        card_abort(name, "not a whole number in the accepted range");
+    return (int)value;
+}
+
+static void set_up(void)
+{
+    settings.devices = setting("SIM_DEVICES", 1, MAX_DEVICES);
+    settings.capacity = (size_t)setting("SIM_CAPACITY_MIB", 81920, INT_MAX) << 20;
+    settings.driver_version = setting("SIM_DRIVER_VERSION", 13000, INT_MAX);
+    settings.free_needs_context = setting("SIM_FREE_NEEDS_CONTEXT", 0, 1);
+    settings.hide_pids = setting("SIM_HIDE_PIDS", 0, 1);
+
+    const size_t size = MAX_TENANTS * sizeof *tenants;
+    const char *path = getenv("SIM_STATE");
+    int file = path ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
+    if (path && (file < 0 || ftruncate(file, (off_t)size) != 0))
+        card_abort(path, strerror(errno));
+    tenants = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | (path ? 0 : MAP_ANONYMOUS), file, 0);
+    if (tenants == MAP_FAILED)
+        card_abort("mapping the state", strerror(errno));
+    if (path)
+        close(file);
+}
+
+const struct card_settings *card_settings(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up);
+    return &settings;
+}
+
+void card_uuid(int device, unsigned char uuid[16])
+{
+    memset(uuid, 0x51, 15);
+    uuid[15] = (unsigned char)device;
+}
+
+unsigned card_bus(int device)
+{
+    return 0x1a + (unsigned)device;
+}
+
+int card_with_bus_id(const char *bus_id)
+{
+    const char *colon = strchr(bus_id, ':');
+    for (int device = 0; colon && device < card_settings()->devices; device++)
+        if (strtoul(colon + 1, NULL, 16) == card_bus(device))
+            return device;
+    return -1;
+}
+
+/* A zombie still answers kill(pid, 0), but has let go of the GPU. */
+static bool is_alive(int64_t pid)
+{
+    char text[128];
+    snprintf(text, sizeof text, "/proc/%d/stat", (int)pid);
+    int file = open(text, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return errno != ENOENT && errno != ESRCH;
+    ssize_t length = read(file, text, sizeof text - 1);
+    close(file);
+    text[length > 0 ? length : 0] = '\0';
+    const char *name_end = strrchr(text, ')');
+    return name_end && name_end[2] != 'Z' && name_end[2] != 'X';
+}
+
+static void evict(struct tenant *tenant, int64_t pid)
+{
+    if (!atomic_compare_exchange_strong(&tenant->pid, &pid, BEING_CLEARED))
+        return;
+    for (int device = 0; device < MAX_DEVICES; device++)
+        tenant->used[device] = 0;
+    tenant->pid = 0;
+}
+
+struct tenant *card_tenants(void)
+{
+    card_settings();
+    for (int i = 0; i < MAX_TENANTS; i++) {
+        int64_t pid = tenants[i].pid;
+        if (pid > 0 && pid != getpid() && !is_alive(pid))
+            evict(&tenants[i], pid);
+    }
+    return tenants;
+}
+
+void card_join(void)
+{
+    const int64_t pid = getpid();
+    card_tenants();
+    for (int i = 0; i < MAX_TENANTS; i++)
+        evict(&tenants[i], pid); /* a row from before an exec */
+    for (int i = 0; i < MAX_TENANTS; i++) {
+        int64_t vacant = 0;
+        if (atomic_compare_exchange_strong(&tenants[i].pid, &vacant, pid)) {
+            own = &tenants[i];
+            return;
+        }
+    }
+    card_abort("joining the GPU", "too many processes");
+}
+
+static size_t total(const struct tenant *rows, int device)
+{
+    size_t sum = 0;
+    for (int i = 0; i < MAX_TENANTS; i++)
+        sum += rows[i].used[device];
+    return sum;
+}
+
+size_t card_used_bytes(int device)
+{
+    size_t used = total(card_tenants(), device);
+    return used < settings.capacity ? used : settings.capacity;
+}
+
+/* Claiming before checking needs no lock, so a killed process cannot leave one held. */
+bool card_take(int device, size_t bytes)
+{
+    if (bytes > settings.capacity)
+        return false;
+    own->used[device] += bytes;
+    if (total(tenants, device) <= settings.capacity || total(card_tenants(), device) <= settings.capacity)
+        return true;
+    card_return(device, bytes);
+    return false;
+}
+
+void card_return(int device, size_t bytes)
+{
+    own->used[device] -= bytes;
+}
+
+size_t card_own_bytes(int device)
+{
+    return own->used[device];
+}
+
+void card_set_checkpointed(bool value)
+{
+    checkpointed_pid = value ? getpid() : 0;
+}
+
+void card_wait_until_restored(void)
+{
+    while (checkpointed_pid == getpid())
+        usleep(1000);
+}

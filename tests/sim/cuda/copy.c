@@ -1,0 +1,119 @@
+/* Copies and memsets. */
+#include "memory.h"
+
+#include <string.h>
+
+enum completion {
+    QUEUED,
+    FINISHED
+};
+
+static bool is_accessible(CUdeviceptr start, size_t size, int device)
+{
+    while (size > 0) {
+        const struct block *block = block_around(start);
+        if (!block || block->kind != MAPPED_BLOCK)
+            return block && range_contains(&block->range, start, size);
+        if (!block->mapping.access[device])
+            return false;
+        /* Only mappings may be crossed in one go. */
+        const size_t rest = block->range.start + block->range.size - start;
+        size -= rest < size ? rest : size;
+        start += rest;
+    }
+    return true;
+}
+
+static void run_copy(const struct task *task)
+{
+    memmove(task->target, task->source, task->count);
+}
+
+enum direction {
+    FROM_DEVICE = 1,
+    TO_DEVICE = 2,
+    ANY_DIRECTION = 0
+};
+
+static CUresult copy(CUdeviceptr target, CUdeviceptr source, size_t size, unsigned direction, CUstream handle,
+                     enum completion completion)
+{
+    struct stream *stream;
+    TRY(use_stream(handle, &stream));
+    if (completion == FINISHED)
+        TRY(refuse_on_capturing_stream(stream));
+    if (size == 0)
+        return CUDA_SUCCESS;
+    const bool pageable_target = !(direction & TO_DEVICE) && !block_around(target);
+    const bool pageable_source = !(direction & FROM_DEVICE) && !block_around(source);
+    REQUIRE(pageable_target || is_accessible(target, size, stream->context->device), INVALID_VALUE);
+    REQUIRE(pageable_source || is_accessible(source, size, stream->context->device), INVALID_VALUE);
+
+    struct task task = {.run = run_copy, .target = (void *)target, .source = (void *)source, .count = size};
+    /* The caller may reuse pageable memory as soon as the call returns. */
+    if (pageable_source && completion == QUEUED && !stream->capture)
+        task.source = task.owned = memcpy(allocate(size), task.source, size);
+    submit(stream, task);
+    if (completion == FINISHED || (pageable_target && !stream->capture))
+        wait_for(stream_mark(stream));
+    return CUDA_SUCCESS;
+}
+
+#define COPY_API(name, async_name, target_type, source_type, direction)                                      \
+    STREAM_API(name, _ptds, (target, source, size), target_type target, source_type source, size_t size)     \
+    {                                                                                                        \
+        ENTER(0);                                                                                            \
+        return copy((CUdeviceptr)target, (CUdeviceptr)source, size, direction, NULL, FINISHED);              \
+    }                                                                                                        \
+    STREAM_API(async_name, _ptsz, (target, source, size, stream), target_type target, source_type source,    \
+               size_t size, CUstream stream)                                                                 \
+    {                                                                                                        \
+        ENTER(0);                                                                                            \
+        return copy((CUdeviceptr)target, (CUdeviceptr)source, size, direction, stream, QUEUED);              \
+    }
+
+COPY_API(cuMemcpy, cuMemcpyAsync, CUdeviceptr, CUdeviceptr, ANY_DIRECTION)
+COPY_API(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, CUdeviceptr, const void *, TO_DEVICE)
+COPY_API(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, void *, CUdeviceptr, FROM_DEVICE)
+COPY_API(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr, FROM_DEVICE | TO_DEVICE)
+
+static void run_memset(const struct task *task)
+{
+    const size_t width = task->extra, size = task->count * width;
+    char *bytes = task->target;
+    memcpy(bytes, &task->value, width);
+    for (size_t done = width; done < size; done *= 2)
+        memcpy(bytes + done, bytes, done < size - done ? done : size - done);
+}
+
+/* Even the variants without a stream return before the memory is set. */
+static CUresult set(CUdeviceptr target, uint32_t value, size_t width, size_t count, CUstream handle)
+{
+    struct stream *stream;
+    TRY(use_stream(handle, &stream));
+    REQUIRE(target % width == 0 && is_accessible(target, count * width, stream->context->device),
+            INVALID_VALUE);
+    if (count > 0)
+        submit(
+            stream,
+            (struct task){
+                .run = run_memset, .target = (void *)target, .count = count, .value = value, .extra = width});
+    return CUDA_SUCCESS;
+}
+
+#define MEMSET_API(name, async_name, type)                                                                   \
+    STREAM_API(name, _ptds, (target, value, count), CUdeviceptr target, type value, size_t count)            \
+    {                                                                                                        \
+        ENTER(0);                                                                                            \
+        return set(target, value, sizeof value, count, NULL);                                                \
+    }                                                                                                        \
+    STREAM_API(async_name, _ptsz, (target, value, count, stream), CUdeviceptr target, type value,            \
+               size_t count, CUstream stream)                                                                \
+    {                                                                                                        \
+        ENTER(0);                                                                                            \
+        return set(target, value, sizeof value, count, stream);                                              \
+    }
+
+MEMSET_API(cuMemsetD8_v2, cuMemsetD8Async, unsigned char)
+MEMSET_API(cuMemsetD16_v2, cuMemsetD16Async, unsigned short)
+MEMSET_API(cuMemsetD32_v2, cuMemsetD32Async, unsigned)

@@ -1,0 +1,156 @@
+/* What every entry point of the simulated driver shares. One lock guards all state. */
+#pragma once
+
+#include "card.h"
+#include "driver_abi.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#pragma GCC visibility push(hidden)
+
+#define MIB ((size_t)1 << 20)
+#define ROUND_UP(value, unit) (((value) + (unit)-1) / (unit) * (unit))
+#define MAX_CONTEXT_DEPTH 32
+#define MULTIPROCESSORS 132
+#define THREADS_PER_MULTIPROCESSOR 2048
+
+/* A handle is a slot and its generation, so that a stale one is noticed. */
+enum handle_kind {
+    CONTEXT,
+    STREAM,
+    EVENT,
+    MODULE,
+    FUNCTION,
+    ARRAY,
+    POOL,
+    PHYSICAL,
+    GRAPH,
+    GRAPH_EXEC,
+    HANDLE_KINDS
+};
+
+struct handle_table {
+    struct slot *slots;
+    size_t count, capacity;
+    size_t first_vacant; /* counted from 1 */
+};
+
+void *handle_new(enum handle_kind kind, void *object);
+void *handle_object(enum handle_kind kind, const void *handle);
+void handle_drop(enum handle_kind kind, const void *handle);
+void *handle_next(enum handle_kind kind, size_t *cursor);
+/* The body may drop handles. */
+#define FOR_EACH(type, name, kind)                                                                           \
+    for (size_t name##_cursor = 0, name##_once = 1; name##_once; name##_once = 0)                            \
+        for (struct type * (name); ((name) = handle_next(kind, &name##_cursor));)
+
+struct device {
+    struct context *primary;
+    struct pool *default_pool, *current_pool;
+    struct arena *small_blocks, *large_blocks, *graph_blocks;
+    size_t checkpointed_bytes;
+};
+
+struct driver {
+    pthread_mutex_t lock;
+    pthread_cond_t progress, work_queued;
+    bool initialised;
+    CUprocessState state;
+    struct device devices[MAX_DEVICES];
+    struct handle_table handles[HANDLE_KINDS];
+    void *blocks, *reservations; /* tsearch trees of struct range */
+    LIST_HEAD(, pool) pools;
+    TAILQ_HEAD(, stream) busy_streams;
+    uint64_t tickets, finished_tasks, buffer_ids, thread_ids;
+    unsigned idle_workers, captures, managed_blocks;
+    struct driver *before_fork; /* keeps the parent's state reachable for LeakSanitizer */
+};
+extern struct driver *sim;
+
+struct thread {
+    uint64_t id;
+    struct context *stack[MAX_CONTEXT_DEPTH];
+    unsigned depth;
+    CUstream own_stream; /* the per-thread stream used last */
+    CUstreamCaptureMode capture_mode;
+    bool null_is_per_thread;
+};
+extern _Thread_local struct thread this_thread;
+
+enum entry_rule {
+    BEFORE_INIT = 1,
+    WHILE_LOCKED = 2, /* does not wait for a checkpoint to end */
+    NEEDS_CONTEXT = 4,
+    UNSAFE_IN_CAPTURE = 8,
+    FREES = 16, /* needs a context on some drivers */
+};
+
+/* Starts an entry point: holds the lock until it returns. */
+#define ENTER(rules)                                                                                         \
+    __attribute__((cleanup(leave))) const CUresult entered = enter(__func__, rules);                         \
+    if (entered != CUDA_SUCCESS)                                                                             \
+    return entered
+CUresult enter(const char *symbol, unsigned rules);
+void leave(const CUresult *entered);
+
+#define REQUIRE(condition, error)                                                                            \
+    do {                                                                                                     \
+        if (!(condition))                                                                                    \
+            return CUDA_ERROR_##error;                                                                       \
+    } while (0)
+
+#define TRY(call)                                                                                            \
+    do {                                                                                                     \
+        const CUresult tried = (call);                                                                       \
+        if (tried != CUDA_SUCCESS)                                                                           \
+            return tried;                                                                                    \
+    } while (0)
+
+#define REQUIRE_DEVICE(device) REQUIRE((device) >= 0 && (device) < card_settings()->devices, INVALID_DEVICE)
+
+/* API defines an entry point and lists it for cuGetProcAddress. */
+struct entry_point {
+    const char *symbol;
+    void *address;
+};
+#define API(name, ...)                                                                                       \
+    CUresult name(__VA_ARGS__);                                                                              \
+    static const struct entry_point name##_entry                                                             \
+        __attribute__((used, section("entry_points"), aligned(8))) = {#name, (void *)(name)};                \
+    CUresult name(__VA_ARGS__)
+
+/* Also defines the twin in which the NULL stream means the per-thread stream. */
+#define STREAM_API(name, twin_ending, arguments, ...)                                                        \
+    CUresult name(__VA_ARGS__);                                                                              \
+    API(name##twin_ending, __VA_ARGS__)                                                                      \
+    {                                                                                                        \
+        this_thread.null_is_per_thread = true;                                                               \
+        const CUresult result = name arguments;                                                              \
+        this_thread.null_is_per_thread = false;                                                              \
+        return result;                                                                                       \
+    }                                                                                                        \
+    API(name, __VA_ARGS__)
+
+/* Zeroed memory; running out of it aborts. */
+void *allocate(size_t size);
+#define NEW(type) ((struct type *)allocate(sizeof(struct type)))
+
+struct context {
+    CUcontext handle;
+    int device;
+    bool active;
+    unsigned retains;
+    struct stream *legacy_stream;
+    uint64_t synchronized_ticket;
+    size_t limits[CU_LIMIT_MAX];
+    LIST_HEAD(, block) blocks; /* those that end with it */
+};
+
+/* The top of this thread's stack, or NULL. */
+struct context *current_context(void);
+CUresult require_context(void);
+CUresult grow_stack(struct context *context, size_t frame);
+
+#pragma GCC visibility pop

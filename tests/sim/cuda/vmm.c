@@ -1,0 +1,223 @@
+/* Virtual memory management. Physical memory is a shared mapping, and mremap makes further views of it. */
+#include "memory.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
+struct physical {
+    CUmemGenericAllocationHandle handle;
+    CUmemAllocationProp properties;
+    void *pages;
+    size_t size;
+    unsigned references, mappings;
+};
+
+static bool is_whole_pages(CUdeviceptr start, size_t size)
+{
+    return size > 0 && start % PAGE_BYTES == 0 && size % PAGE_BYTES == 0;
+}
+
+static struct physical *find_physical(CUmemGenericAllocationHandle handle)
+{
+    struct physical *physical = handle_object(PHYSICAL, (void *)handle);
+    return physical && physical->references ? physical : NULL;
+}
+
+static void free_if_unused(struct physical *physical)
+{
+    if (physical->references || physical->mappings)
+        return;
+    munmap(physical->pages, physical->size);
+    card_return(physical->properties.location.id, physical->size);
+    handle_drop(PHYSICAL, (void *)physical->handle);
+    free(physical);
+}
+
+static struct block *mapping_around(CUdeviceptr address)
+{
+    struct block *block = block_around(address);
+    return block && block->kind == MAPPED_BLOCK ? block : NULL;
+}
+
+static bool is_whole_mappings(CUdeviceptr start, size_t size)
+{
+    CUdeviceptr at = start;
+    for (const struct block *block; at < start + size; at += block->range.size)
+        if (!(block = mapping_around(at)) || block->range.start != at)
+            return false;
+    return size > 0 && at == start + size;
+}
+
+CUmemAllocationHandleType mapping_handle_types(const struct block *block)
+{
+    return block->mapping.physical->properties.requestedHandleTypes;
+}
+
+API(cuMemGetAllocationGranularity, size_t *granularity, const CUmemAllocationProp *properties,
+    CUmemAllocationGranularity_flags option)
+{
+    ENTER(0);
+    REQUIRE(properties && option <= CU_MEM_ALLOC_GRANULARITY_RECOMMENDED, INVALID_VALUE);
+    *granularity = PAGE_BYTES;
+    return CUDA_SUCCESS;
+}
+
+API(cuMemAddressReserve, CUdeviceptr *start, size_t size, size_t alignment, CUdeviceptr hint,
+    unsigned long long flags)
+{
+    ENTER(0);
+    REQUIRE(is_whole_pages(hint, size) && (alignment & (alignment - 1)) == 0 && flags == 0, INVALID_VALUE);
+    *start = reserve_addresses(size, alignment);
+    REQUIRE(*start, OUT_OF_MEMORY);
+    struct range *reservation = NEW(range);
+    *reservation = (struct range){*start, size};
+    range_insert(&sim->reservations, reservation);
+    return CUDA_SUCCESS;
+}
+
+API(cuMemAddressFree, CUdeviceptr start, size_t size)
+{
+    ENTER(0);
+    struct range *reservation = range_find(&sim->reservations, start, 1);
+    REQUIRE(reservation && reservation->start == start && reservation->size == size, INVALID_VALUE);
+    REQUIRE(!range_find(&sim->blocks, start, size), INVALID_VALUE);
+    munmap((void *)start, size);
+    range_remove(&sim->reservations, reservation);
+    free(reservation);
+    return CUDA_SUCCESS;
+}
+
+API(cuMemCreate, CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *properties,
+    unsigned long long flags)
+{
+    ENTER(0);
+    REQUIRE(is_whole_pages(0, size) && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED && !flags,
+            INVALID_VALUE);
+    REQUIRE(properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE, NOT_SUPPORTED);
+    REQUIRE_DEVICE(properties->location.id);
+    TRY(take_device_bytes(properties->location.id, size));
+    void *pages = mmap(NULL, size, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED)
+        card_abort("mmap", strerror(errno));
+    madvise(pages, size, MADV_DONTFORK);
+    struct physical *physical = NEW(physical);
+    *physical = (struct physical){.properties = *properties, .pages = pages, .size = size, .references = 1};
+    *handle = physical->handle = (CUmemGenericAllocationHandle)handle_new(PHYSICAL, physical);
+    return CUDA_SUCCESS;
+}
+
+API(cuMemRelease, CUmemGenericAllocationHandle handle)
+{
+    ENTER(0);
+    struct physical *physical = find_physical(handle);
+    REQUIRE(physical, INVALID_VALUE);
+    physical->references--;
+    free_if_unused(physical);
+    return CUDA_SUCCESS;
+}
+
+API(cuMemMap, CUdeviceptr start, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+    unsigned long long flags)
+{
+    ENTER(0);
+    struct physical *physical = find_physical(handle);
+    const struct range *reservation = range_find(&sim->reservations, start, 1);
+    REQUIRE(physical && is_whole_pages(start, size) && flags == 0, INVALID_VALUE);
+    REQUIRE(reservation && range_contains(reservation, start, size), INVALID_VALUE);
+    REQUIRE(!range_find(&sim->blocks, start, size), INVALID_VALUE);
+    REQUIRE(offset == 0 && size == physical->size, NOT_SUPPORTED);
+    if (mremap(physical->pages, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)start) == MAP_FAILED)
+        card_abort("mremap", strerror(errno));
+    block_new(MAPPED_BLOCK, start, size, physical->properties.location.id)->mapping.physical = physical;
+    physical->mappings++;
+    return CUDA_SUCCESS;
+}
+
+API(cuMemUnmap, CUdeviceptr start, size_t size)
+{
+    ENTER(0);
+    REQUIRE(is_whole_mappings(start, size), INVALID_VALUE);
+    const int flags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    if (mmap((void *)start, size, PROT_NONE, flags, -1, 0) == MAP_FAILED)
+        card_abort("mmap", strerror(errno));
+    for (struct block *block; (block = range_find(&sim->blocks, start, size));) {
+        block->mapping.physical->mappings--;
+        free_if_unused(block->mapping.physical);
+        block_delete(block);
+    }
+    return CUDA_SUCCESS;
+}
+
+static void protect(const struct block *block)
+{
+    unsigned access = 0;
+    for (int device = 0; device < MAX_DEVICES; device++)
+        access |= block->mapping.access[device];
+    const int protection = access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE ? PROT_READ | PROT_WRITE
+                           : access                                     ? PROT_READ
+                                                                        : PROT_NONE;
+    if (mprotect((void *)block->range.start, block->range.size, protection) != 0)
+        card_abort("mprotect", strerror(errno));
+}
+
+API(cuMemSetAccess, CUdeviceptr start, size_t size, const CUmemAccessDesc *grants, size_t count)
+{
+    ENTER(0);
+    REQUIRE(is_whole_mappings(start, size) && count > 0, INVALID_VALUE);
+    for (size_t i = 0; i < count; i++) {
+        REQUIRE(grants[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE);
+        REQUIRE_DEVICE(grants[i].location.id);
+    }
+    for (CUdeviceptr at = start; at < start + size;) {
+        struct block *block = block_at(at);
+        for (size_t i = 0; i < count; i++)
+            block->mapping.access[grants[i].location.id] = grants[i].flags;
+        protect(block);
+        at += block->range.size;
+    }
+    return CUDA_SUCCESS;
+}
+
+API(cuMemGetAccess, unsigned long long *flags, const CUmemLocation *location, CUdeviceptr address)
+{
+    ENTER(0);
+    const struct block *block = mapping_around(address);
+    REQUIRE(block && location->type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE);
+    REQUIRE_DEVICE(location->id);
+    *flags = block->mapping.access[location->id];
+    return CUDA_SUCCESS;
+}
+
+API(cuMemRetainAllocationHandle, CUmemGenericAllocationHandle *handle, void *address)
+{
+    ENTER(0);
+    const struct block *block = mapping_around((CUdeviceptr)address);
+    REQUIRE(block, INVALID_VALUE);
+    block->mapping.physical->references++;
+    *handle = block->mapping.physical->handle;
+    return CUDA_SUCCESS;
+}
+
+API(cuMemGetAllocationPropertiesFromHandle, CUmemAllocationProp *properties,
+    CUmemGenericAllocationHandle handle)
+{
+    ENTER(0);
+    const struct physical *physical = find_physical(handle);
+    REQUIRE(physical, INVALID_VALUE);
+    *properties = physical->properties;
+    return CUDA_SUCCESS;
+}
+
+/* The descriptor can be closed, but not imported. */
+API(cuMemExportToShareableHandle, void *descriptor, CUmemGenericAllocationHandle handle,
+    CUmemAllocationHandleType type, unsigned long long flags)
+{
+    ENTER(0);
+    const struct physical *physical = find_physical(handle);
+    REQUIRE(physical && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && flags == 0, INVALID_VALUE);
+    REQUIRE(physical->properties.requestedHandleTypes & type, INVALID_VALUE);
+    *(int *)descriptor = eventfd(0, EFD_CLOEXEC);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,111 @@
+/* Streams, the tasks on them, and capture. */
+#pragma once
+
+#include "core.h"
+
+#pragma GCC visibility push(hidden)
+
+enum scope {
+    LEGACY,
+    BLOCKING,
+    NON_BLOCKING,
+    WHOLE_CONTEXT
+};
+
+/* A point in time on a stream or a context. Every task has a ticket from one counter, and a mark is
+ * reached when no task up to its ticket is left in its scope. The zeroed mark is always reached. */
+struct mark {
+    struct context *context;
+    CUstream stream;
+    enum scope scope;
+    uint64_t ticket;
+};
+
+struct task {
+    void (*run)(const struct task *task); /* called without the lock; may be NULL */
+    void *target;
+    const void *source;
+    size_t count;
+    uint32_t value;
+    uint64_t extra;
+    void *owned; /* freed once the task has run */
+    struct mark after;
+    uint64_t ticket;
+    STAILQ_ENTRY(task) link;
+};
+
+struct stream {
+    CUstream handle;
+    struct context *context;
+    enum scope scope;
+    uint64_t thread_id; /* of a per-thread stream */
+    uint64_t synchronized_ticket;
+    struct graph *capture;
+    bool running;
+    bool destroyed; /* but tasks remain */
+    STAILQ_HEAD(, task) tasks;
+    TAILQ_ENTRY(stream) busy_link;
+};
+
+/* queue.c */
+void enqueue(struct stream *stream, struct task task);
+struct mark stream_mark(const struct stream *stream);
+/* Also holds later work on the stream back until the mark is reached. */
+struct mark record_mark(struct stream *stream);
+struct mark context_mark(struct context *context);
+bool is_reached(struct mark mark);
+/* Lets go of the lock meanwhile. */
+void wait_for(struct mark mark);
+/* Waits, and lets the pools know that the host has seen the frees before the mark. */
+void synchronize(struct mark mark);
+bool is_synchronized(struct mark mark);
+
+/* stream.c */
+struct stream *stream_new(struct context *context, enum scope scope);
+void stream_destroy(struct stream *stream);
+CUresult find_stream(CUstream handle, struct stream **stream);
+/* As find_stream, for a call that uses the stream and so can clash with a capture. */
+CUresult use_stream(CUstream handle, struct stream **stream);
+
+/* event.c, launch.c */
+void destroy_events_of(const struct context *context);
+void unload_modules_of(const struct context *context);
+
+struct node {
+    enum {
+        TASK_NODE,
+        ALLOCATION_NODE,
+        FREE_NODE
+    } kind;
+    struct task task;
+    struct block *block;
+    STAILQ_ENTRY(node) link;
+};
+
+/* Nodes run one after another, in the order in which they were added. */
+struct graph {
+    CUgraph handle;
+    STAILQ_HEAD(, node) nodes;
+    bool frees_on_launch;
+    CUstream origin; /* set while it is being captured */
+    CUstreamCaptureMode mode;
+    uint64_t thread_id;
+    bool invalidated;
+};
+
+/* graph.c */
+struct graph *graph_new(void);
+void graph_destroy(struct graph *graph);
+CUresult add_allocation_node(struct graph *graph, int device, size_t size, CUdeviceptr *pointer);
+CUresult add_free_node(struct graph *graph, CUdeviceptr pointer);
+/* Queues the task, or adds it to the graph that the stream is capturing. */
+void submit(struct stream *stream, struct task task);
+
+/* capture.c; each refusal breaks the captures that caused it. */
+CUresult refuse_unsafe_call(void);
+CUresult refuse_during_capture(const struct context *context);
+CUresult refuse_on_capturing_stream(const struct stream *stream);
+CUresult refuse_implicit_dependency(const struct stream *stream);
+void abandon_capture(struct stream *stream);
+
+#pragma GCC visibility pop

@@ -1,0 +1,189 @@
+/* A stand-in for libcudart, which reaches the driver as NVIDIA's does: dlopen, then cuGetProcAddress.
+ * The errors that it can meet have the same numbers in both APIs. */
+#include "runtime_abi.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdbool.h>
+
+enum {
+    INSUFFICIENT_DRIVER = 35,
+    MAX_DEVICES = 64
+};
+
+#define DRIVER_CALLS(X)                                                                                      \
+    X(cuInit)                                                                                                \
+    X(cuCtxGetCurrent)                                                                                       \
+    X(cuCtxSetCurrent)                                                                                       \
+    X(cuCtxSynchronize) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxReset) X(cuMemAlloc) X(cuMemFree)    \
+        X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD8) X(cuMemcpy)
+
+/* The signatures above are those of this version, whichever headers built us. */
+#define SIGNATURES_OF 12000
+
+#define FIELD(name) __typeof__(name) *(name);
+static struct {
+    DRIVER_CALLS(FIELD)
+} legacy, per_thread;
+
+static __typeof__(cuGetProcAddress) *get_proc_address;
+static int load_error = INSUFFICIENT_DRIVER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    CUcontext context;
+    bool retained;
+} primaries[MAX_DEVICES];
+static _Thread_local int chosen_device, last_error;
+
+#define LOOK_UP(name)                                                                                        \
+    get_proc_address(#name, (void **)&legacy.name, SIGNATURES_OF, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);  \
+    get_proc_address(#name, (void **)&per_thread.name, SIGNATURES_OF,                                        \
+                     CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, NULL);
+
+static void load_driver(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    get_proc_address = driver ? dlsym(driver, "cuGetProcAddress_v2") : NULL;
+    if (!get_proc_address)
+        return;
+    /* NVIDIA's also asks for the lookup function through itself. */
+    get_proc_address("cuGetProcAddress", (void **)&get_proc_address, SIGNATURES_OF, 0, NULL);
+    DRIVER_CALLS(LOOK_UP)
+    load_error = legacy.cuInit(0);
+}
+
+static int load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_driver);
+    return load_error;
+}
+
+static int remember(int error)
+{
+    if (error)
+        last_error = error;
+    return error;
+}
+
+static int bind_primary(int device)
+{
+    pthread_mutex_lock(&lock);
+    int error = primaries[device].retained
+                    ? 0
+                    : (int)legacy.cuDevicePrimaryCtxRetain(&primaries[device].context, device);
+    primaries[device].retained = !error;
+    CUcontext context = primaries[device].context;
+    pthread_mutex_unlock(&lock);
+    return error ? error : (int)legacy.cuCtxSetCurrent(context);
+}
+
+/* A thread with no context gets its device's primary one, which is created if need be. */
+static int bind_context(void)
+{
+    CUcontext current = NULL;
+    int error = load();
+    if (error || (error = legacy.cuCtxGetCurrent(&current)))
+        return error;
+    pthread_mutex_lock(&lock);
+    const bool was_reset = current == primaries[chosen_device].context && !primaries[chosen_device].retained;
+    pthread_mutex_unlock(&lock);
+    return !current || was_reset ? bind_primary(chosen_device) : 0;
+}
+
+#define WITH_CONTEXT(call)                                                                                   \
+    const int error = bind_context();                                                                        \
+    return remember(error ? error : (int)(call))
+
+int cudaGetLastError(void)
+{
+    const int error = last_error;
+    last_error = 0;
+    return error;
+}
+
+int cudaRuntimeGetVersion(int *version)
+{
+    *version = RUNTIME_VERSION;
+    return 0;
+}
+
+int cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned version,
+                                     unsigned long long flags, int *status)
+{
+    const int error = load();
+    return remember(error ? error
+                          : (int)get_proc_address(name, function, (int)version, flags,
+                                                  (CUdriverProcAddressQueryResult *)status));
+}
+
+int cudaGetDriverEntryPoint(const char *name, void **function, unsigned long long flags, int *status)
+{
+    return cudaGetDriverEntryPointByVersion(name, function, RUNTIME_VERSION, flags, status);
+}
+
+int cudaSetDevice(int device)
+{
+    int error = device < 0 || device >= MAX_DEVICES ? CUDA_ERROR_INVALID_DEVICE : load();
+    if (!error && !(error = bind_primary(device)))
+        chosen_device = device;
+    return remember(error);
+}
+
+int cudaDeviceReset(void)
+{
+    if (load())
+        return remember(load_error);
+    pthread_mutex_lock(&lock);
+    const int error = legacy.cuDevicePrimaryCtxReset(chosen_device);
+    primaries[chosen_device].retained = false;
+    pthread_mutex_unlock(&lock);
+    return remember(error);
+}
+
+int cudaDeviceSynchronize(void)
+{
+    WITH_CONTEXT(legacy.cuCtxSynchronize());
+}
+
+int cudaMalloc(void **pointer, size_t size)
+{
+    *pointer = NULL;
+    WITH_CONTEXT(size ? legacy.cuMemAlloc((CUdeviceptr *)pointer, size) : CUDA_SUCCESS);
+}
+
+int cudaFree(void *pointer)
+{
+    WITH_CONTEXT(pointer ? legacy.cuMemFree((CUdeviceptr)pointer) : CUDA_SUCCESS);
+}
+
+int cudaMallocAsync(void **pointer, size_t size, CUstream stream)
+{
+    WITH_CONTEXT(legacy.cuMemAllocAsync((CUdeviceptr *)pointer, size, stream));
+}
+
+int cudaMallocAsync_ptsz(void **pointer, size_t size, CUstream stream)
+{
+    WITH_CONTEXT(per_thread.cuMemAllocAsync((CUdeviceptr *)pointer, size, stream));
+}
+
+int cudaFreeAsync(void *pointer, CUstream stream)
+{
+    WITH_CONTEXT(legacy.cuMemFreeAsync((CUdeviceptr)pointer, stream));
+}
+
+int cudaFreeAsync_ptsz(void *pointer, CUstream stream)
+{
+    WITH_CONTEXT(per_thread.cuMemFreeAsync((CUdeviceptr)pointer, stream));
+}
+
+int cudaMemset(void *pointer, int value, size_t size)
+{
+    WITH_CONTEXT(legacy.cuMemsetD8((CUdeviceptr)pointer, (unsigned char)value, size));
+}
+
+int cudaMemcpy(void *target, const void *source, size_t size, int direction)
+{
+    (void)direction; /* the addresses tell */
+    WITH_CONTEXT(legacy.cuMemcpy((CUdeviceptr)target, (CUdeviceptr)source, size));
+}

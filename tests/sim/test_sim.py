@@ -1,0 +1,25 @@
+"""The simulator's own features, which other tests lean on."""
+
+from pathlib import Path
+
+import pytest
+from harness import cases_in
+
+pytestmark = pytest.mark.sim_only
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("case", cases_in(Path(__file__).with_name("self_test.c")))
+def test_simulator(lab, case):
+    lab.run("sim/self_test", case, shim=False)
+
+
+def test_a_fault_can_come_from_the_environment(lab):
+    process = lab.run("sim/self_test", shim=False, env={"SIM_FAULT": "call=cuInit,error=100"}, status=1)
+    assert "sim: injected error 100 into cuInit" in process.stderr
+    assert "gave CUDA_ERROR_NO_DEVICE" in process.stderr
+
+
+def test_an_old_driver_lacks_the_checkpoint(lab):
+    process = lab.run("contract/checkpoint", shim=False, env={"SIM_DRIVER_VERSION": 12040}, status=77)
+    assert "too old" in process.stderr
