@@ -1,0 +1,178 @@
+/* Checkpointing one's own process. */
+#include "common.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+/* A call that has not returned after this long counts as blocked. */
+#define PATIENCE_MS 300
+
+static CUcontext context;
+static CUdeviceptr block;
+static atomic_bool returned;
+
+static void lock(void)
+{
+    CHECK(cuCheckpointProcessLock(getpid(), &(CUcheckpointLockArgs){.timeoutMs = 10000}));
+}
+
+static CUresult checkpoint(void)
+{
+    lock();
+    return cuCheckpointProcessCheckpoint(getpid(), &(CUcheckpointCheckpointArgs){0});
+}
+
+static CUresult restore(void)
+{
+    return cuCheckpointProcessRestore(getpid(), &(CUcheckpointRestoreArgs){0});
+}
+
+static CUresult unlock(void)
+{
+    return cuCheckpointProcessUnlock(getpid(), &(CUcheckpointUnlockArgs){0});
+}
+
+static void pools_graphs_and_an_open_capture_come_back(void)
+{
+    const struct kernels kernels = load_kernels();
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    const CUdeviceptr pooled = pool_block(MIB, stream);
+    CHECK(launch_fill(&kernels, stream, pooled, WORDS, 1));
+    CHECK(cuStreamSynchronize(stream));
+    CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(launch_add(&kernels, stream, pooled, WORDS, 10));
+    CUgraphExec finished_before = finish_capture(stream);
+    CHECK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(launch_add(&kernels, stream, pooled, WORDS, 100));
+
+    CHECK(checkpoint());
+    CHECK(restore());
+    CHECK(unlock());
+
+    CHECK(cuGraphLaunch(finish_capture(stream), stream));
+    CHECK(cuGraphLaunch(finished_before, stream));
+    CHECK(cuStreamSynchronize(stream));
+    EXPECT_FILLED(pooled, WORDS, 111);
+    EXPECT_FILLED(block, WORDS, 9);
+}
+
+static void expect_blocked_until_unlock(void *(*call)(void *))
+{
+    pthread_t thread;
+    CHECK(checkpoint());
+    EXPECT_EQ(pthread_create(&thread, NULL, call, NULL), 0);
+    sleep_ms(PATIENCE_MS);
+    EXPECT(!returned);
+    CHECK(restore());
+    CHECK(unlock());
+    EXPECT_EQ(pthread_join(thread, NULL), 0);
+}
+
+static void *copy_block(void *unused)
+{
+    CHECK(cuCtxSetCurrent(context));
+    EXPECT_FILLED(block, WORDS, 9);
+    returned = true;
+    return unused;
+}
+
+static void a_copy_blocks_meanwhile(void)
+{
+    expect_blocked_until_unlock(copy_block);
+}
+
+static void *ask_nvml(void *unused)
+{
+    device_bytes_used();
+    returned = true;
+    return unused;
+}
+
+static void nvml_blocks_meanwhile(void)
+{
+    expect_blocked_until_unlock(ask_nvml);
+}
+
+static void nvml_initialised_beforehand_blocks_too(void)
+{
+    device_bytes_used();
+    expect_blocked_until_unlock(ask_nvml);
+}
+
+static void ask_about_the_context(void *unused)
+{
+    (void)unused;
+    CUcontext current;
+    size_t free_bytes, total;
+    CHECK(cuCtxSetCurrent(context));
+    CHECK(cuCtxGetCurrent(&current));
+    EXPECT_EQ(current, context);
+    EXPECT_RESULT(cuMemGetInfo(&free_bytes, &total), CUDA_ERROR_OPERATING_SYSTEM);
+}
+
+static void context_calls_return_meanwhile(void)
+{
+    CHECK(checkpoint());
+    run_on_bare_thread(ask_about_the_context, NULL);
+    CHECK(restore());
+    CHECK(unlock());
+}
+
+static void managed_memory_is_refused_harmlessly(void)
+{
+    CUdeviceptr managed;
+    CHECK(cuMemAllocManaged(&managed, 4 * KIB, CU_MEM_ATTACH_GLOBAL));
+    EXPECT_RESULT(checkpoint(), CUDA_ERROR_NOT_SUPPORTED);
+    CHECK(unlock());
+    EXPECT_FILLED(block, WORDS, 9);
+}
+
+static void an_exported_ipc_handle_is_not_refused(void)
+{
+    CUipcMemHandle handle;
+    CHECK(cuIpcGetMemHandle(&handle, block));
+    CHECK(checkpoint());
+    CHECK(restore());
+    CHECK(unlock());
+}
+
+static void mapped_memory_has_no_ipc_handle(void)
+{
+    CUipcMemHandle handle;
+    CUmemGenericAllocationHandle physical;
+    EXPECT_RESULT(cuIpcGetMemHandle(&handle, mapped_block(2 * MIB, &physical)), CUDA_ERROR_INVALID_VALUE);
+}
+
+/* For tests that look from outside: does what each line says, and answers with the result's number. */
+static void obey(void)
+{
+    say("ready");
+    for (const char *line; (line = hear());)
+        say("%d", !strcmp(line, "checkpoint") ? checkpoint()
+                  : !strcmp(line, "restore")  ? restore()
+                                              : unlock());
+    _exit(0); /* the driver's exit handlers would block in a lost process */
+}
+
+int main(int argc, char **argv)
+{
+    const struct test_case cases[] = {
+        TEST_CASE(pools_graphs_and_an_open_capture_come_back),
+        TEST_CASE(a_copy_blocks_meanwhile),
+        TEST_CASE(nvml_blocks_meanwhile),
+        TEST_CASE(nvml_initialised_beforehand_blocks_too),
+        TEST_CASE(context_calls_return_meanwhile),
+        TEST_CASE(managed_memory_is_refused_harmlessly),
+        TEST_CASE(an_exported_ipc_handle_is_not_refused),
+        TEST_CASE(mapped_memory_has_no_ipc_handle),
+        {"obey", obey},
+    };
+    require_driver(CHECKPOINT_SINCE);
+    context = use_primary_context(0);
+    block = plain_block(2 * MIB);
+    CHECK(cuMemsetD32(block, 9, WORDS));
+    CHECK(cuCtxSynchronize());
+    return run_named_case(argc, argv, cases, COUNT_OF(cases));
+}

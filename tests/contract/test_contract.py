@@ -1,0 +1,59 @@
+"""How the driver behaves without the shim. Passing on both drivers is what keeps the simulator honest."""
+
+from pathlib import Path
+
+import pytest
+from harness import MIB, cases_in, wait_until
+
+PROGRAMS = {
+    "captures": [],
+    "checkpoint": [],
+    "footprint": [pytest.mark.own_memory],
+    "frees": [],
+    "lookup": [],
+    "pools": [],
+    "pressure": [pytest.mark.exclusive],
+    "runtime": [pytest.mark.own_memory],
+}
+CASES = [
+    pytest.param(program, case, marks=marks)
+    for program, marks in PROGRAMS.items()
+    for case in cases_in(Path(__file__).with_name(f"{program}.c"))
+]
+SUCCESS, OUT_OF_MEMORY = "0", "2"
+
+
+@pytest.mark.parametrize(("program", "case"), CASES)
+def test_driver(lab, program, case):
+    print(lab.run(f"contract/{program}", case, shim=False, timeout=30).stdout)
+
+
+def start_obedient(lab, program, role):
+    process = lab.start(f"contract/{program}", role, shim=False)
+    process.wait_stdout("ready")
+    return process
+
+
+@pytest.mark.own_memory
+def test_a_checkpointed_process_holds_nothing(lab):
+    process = start_obedient(lab, "checkpoint", "obey")
+    awake = process.device_bytes()
+    assert awake > 100 * MIB
+    assert process.ask("checkpoint") == SUCCESS
+    wait_until(lambda: process.device_bytes() == 0, "0 MiB", timeout=5)
+    assert process.ask("restore") == SUCCESS
+    assert process.ask("unlock") == SUCCESS
+    assert process.device_bytes() == pytest.approx(awake, abs=24 * MIB)
+    process.finish()
+
+
+@pytest.mark.exclusive
+def test_a_restore_without_room_loses_the_process(lab):
+    sleeper = start_obedient(lab, "checkpoint", "obey")
+    neighbour = start_obedient(lab, "pressure", "fill_device")
+    assert sleeper.ask("checkpoint") == SUCCESS
+    assert neighbour.ask("fill") == "full"
+    assert sleeper.ask("restore") == OUT_OF_MEMORY
+    neighbour.finish()
+    assert sleeper.ask("restore") != SUCCESS
+    assert sleeper.ask("unlock") != SUCCESS
