@@ -1,6 +1,6 @@
 #include "common.h"
 
-static const CUmemLocation first_device = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+static const CUmemLocation first_device = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0};
 
 CUstream new_stream(unsigned flags)
 {
