@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import MIB, cases_in, wait_until
+from harness import MIB, cases_in
 
 PROGRAMS = {
     "captures": [],
@@ -40,7 +40,7 @@ def test_a_checkpointed_process_holds_nothing(lab):
     awake = process.device_bytes()
     assert awake > 100 * MIB
     assert process.ask("checkpoint") == SUCCESS
-    wait_until(lambda: process.device_bytes() == 0, "0 MiB", timeout=5)
+    assert process.device_bytes() == 0
     assert process.ask("restore") == SUCCESS
     assert process.ask("unlock") == SUCCESS
     assert process.device_bytes() == pytest.approx(awake, abs=24 * MIB)
