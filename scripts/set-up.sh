@@ -36,7 +36,7 @@ update_package_lists() {
 # Installs the Debian or Ubuntu packages that are missing. If it cannot, it says so and goes on: the step that
 # needs one knows whether it can do without.
 need_packages() {
-    local package missing=()
+    local package log missing=()
     if ! have apt-get; then
         say "no apt-get here, so assuming the equivalents of: $*"
         return
@@ -52,8 +52,8 @@ need_packages() {
     # One at a time, so that a name this distribution lacks does not hold back the rest.
     for package in "${missing[@]}"; do
         say "installing $package"
-        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package" \
-            >/dev/null || say "could not install $package"
+        log=$(as_root env DEBIAN_FRONTEND=noninteractive \
+            apt-get install -y -qq --no-install-recommends "$package" 2>&1) || say "could not install $package: $log"
     done
 }
 
