@@ -37,6 +37,7 @@ if command_buildable
 endif
 
 install_headers('include/vacate.h')
+subdir('packaging')
 
 if get_option('tests')
   foreach folder : ['sim', 'contract', 'scenario', 'unit', 'report', 'cli', 'fuzz', 'gpu', 'bench']
