@@ -1,0 +1,3 @@
+foreach name : ['calls', 'sleeper']
+  executable(name, name + '.c', dependencies: scenario_program)
+endforeach

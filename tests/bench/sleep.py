@@ -1,0 +1,59 @@
+"""What a sleep and a wake cost, and what being ready for a fast one costs."""
+
+import statistics
+import time
+
+from gpu.helpers import ModelServer
+from scenario.helpers import SLEEP_PATHS
+
+MAX_CYCLES = 3
+# No further cycle starts after this many seconds: the driver alone needs half a minute for 32 GiB.
+BUDGET = 5
+
+
+def time_cycles(lab, method, gib):
+    """The median seconds of a sleep and of a wake, and those of each cycle."""
+    env = SLEEP_PATHS["fast"] | {"VACATE_REPORT": "none"}
+    process = lab.start("bench/sleeper", method, gib, shim=method == "vacate", env=env)
+    cycles, began = [], time.monotonic()
+    while len(cycles) < MAX_CYCLES and time.monotonic() - began < BUDGET:
+        cycles.append([float(word) for word in process.ask("cycle", timeout=300).split()])
+    process.finish()
+    return [statistics.median(seconds) for seconds in zip(*cycles, strict=True)], cycles
+
+
+def sleep(lab, options):
+    """fast sleep beside the driver's checkpoint alone, and the floor: median sleep / wake"""
+    for gib in options.sizes or ([1, 8, 32] if lab.on_gpu else [1]):
+        medians = {}
+        for method in ("vacate", "driver", "floor"):
+            medians[method], cycles = time_cycles(lab, method, gib)
+            each = ", ".join(f"{asleep:.2f} / {awake:.2f}" for asleep, awake in cycles)
+            print("  {:3} GiB  {:<7}{:7.3f} / {:6.3f} s   of {}".format(gib, method, *medians[method], each))
+        gains = [driver / ours for driver, ours in zip(medians["driver"], medians["vacate"], strict=True)]
+        print("  {:3} GiB  {:.2f}x / {:.2f}x faster".format(gib, *gains) + "   target 5x / 3x" * (gib == 8))
+
+
+def tokens(lab, _options):
+    """tokens a second of an 8 GiB PyTorch model: medians of alternating requests to servers side by side"""
+    if not lab.on_gpu:
+        print("  not run: needs a GPU")
+        return
+    servers = {
+        "bare": ModelServer(lab, shim=False),
+        # How far two identical processes differ is the noise of this comparison.
+        "bare again": ModelServer(lab, shim=False),
+        "vacate": ModelServer(lab),
+        "fast sleep": ModelServer(lab, env=SLEEP_PATHS["fast"]),
+    }
+    for server in servers.values():
+        server.get("/infer")
+    rounds = [{name: server.get("/speed") for name, server in servers.items()} for _ in range(7)]
+    for mode in ("eager", "graph"):
+        for name in servers:
+            speed = statistics.median(speeds[name][mode] for speeds in rounds)
+            ratio = statistics.median(speeds[name][mode] / speeds["bare"][mode] for speeds in rounds)
+            print(
+                f"  {mode:<6} {name:<11} {speed:7.1f}   {ratio:.3f}x"
+                + "   target 0.99x" * (name == "fast sleep")
+            )
