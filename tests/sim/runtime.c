@@ -12,18 +12,25 @@ enum {
 };
 
 #define DRIVER_CALLS(X)                                                                                      \
-    X(cuInit)                                                                                                \
-    X(cuCtxGetCurrent)                                                                                       \
-    X(cuCtxSetCurrent)                                                                                       \
-    X(cuCtxSynchronize) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxReset) X(cuMemAlloc) X(cuMemFree)    \
-        X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD8) X(cuMemcpy)
+    X(cuInit);                                                                                               \
+    X(cuCtxGetCurrent);                                                                                      \
+    X(cuCtxSetCurrent);                                                                                      \
+    X(cuCtxSynchronize);                                                                                     \
+    X(cuDevicePrimaryCtxRetain);                                                                             \
+    X(cuDevicePrimaryCtxReset);                                                                              \
+    X(cuMemAlloc);                                                                                           \
+    X(cuMemFree);                                                                                            \
+    X(cuMemAllocAsync);                                                                                      \
+    X(cuMemFreeAsync);                                                                                       \
+    X(cuMemsetD8);                                                                                           \
+    X(cuMemcpy)
 
 /* The signatures above are those of this version, whichever headers built us. */
 #define SIGNATURES_OF 12000
 
-#define FIELD(name) __typeof__(name) *(name);
+#define FIELD(name) __typeof__(name) *(name)
 static struct {
-    DRIVER_CALLS(FIELD)
+    DRIVER_CALLS(FIELD);
 } legacy, per_thread;
 
 static __typeof__(cuGetProcAddress) *get_proc_address;
@@ -38,7 +45,7 @@ static _Thread_local int chosen_device, last_error;
 #define LOOK_UP(name)                                                                                        \
     get_proc_address(#name, (void **)&legacy.name, SIGNATURES_OF, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);  \
     get_proc_address(#name, (void **)&per_thread.name, SIGNATURES_OF,                                        \
-                     CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, NULL);
+                     CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, NULL)
 
 static void load_driver(void)
 {
@@ -48,7 +55,7 @@ static void load_driver(void)
         return;
     /* NVIDIA's also asks for the lookup function through itself. */
     get_proc_address("cuGetProcAddress", (void **)&get_proc_address, SIGNATURES_OF, 0, NULL);
-    DRIVER_CALLS(LOOK_UP)
+    DRIVER_CALLS(LOOK_UP);
     load_error = legacy.cuInit(0);
 }
 
