@@ -8,6 +8,7 @@ import hashlib
 import os
 import signal
 import sys
+import traceback
 
 import numpy
 
@@ -125,4 +126,8 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     framework = {"torch": Torch, "cupy": CuPy, "jax": Jax}[sys.argv[1]]()
     for line in sys.stdin:
-        print(getattr(framework, line.strip())(), flush=True)
+        try:
+            print(getattr(framework, line.strip())(), flush=True)
+        except Exception as error:
+            traceback.print_exc()
+            print(f"error: {error!r}", flush=True)

@@ -29,6 +29,8 @@ VARIANTS = {
     "cupy": ("cupy", None),
     "jax": ("jax", None),
 }
+# Where `status` must show their tensors, which also proves that the setting took effect.
+ROW_OF_TENSORS = {"torch": "plain", "torch-expandable": "vmm", "torch-async": "pool", "cupy": "plain"}
 
 pytestmark = [pytest.mark.gpu_only, pytest.mark.unsanitized, pytest.mark.own_memory]
 
@@ -41,7 +43,9 @@ def start(lab, variant, env=None, shim=True):
 
 def first_answer(server):
     expect(server, "start", "ready")
-    return server.ask("infer")
+    answer = server.ask("infer")
+    assert not answer.startswith("error")
+    return answer
 
 
 def check_sleep(lab, server, label, answer):
@@ -74,12 +78,13 @@ def check_counts_while_holding(lab, server, label):
     assert 0 <= ledger - own <= 256 * MIB
 
 
-def check_status(lab, server, label):
+def check_status(lab, server, label, row):
     share, line = explained_share(lab, server.pid)
     figure(f"{label}: {line}")
     for site in report_of(lab, server.pid)["sites"][:8]:
         figure(f"{label}: {site['live_bytes']:,} bytes at {site['headline'][:120]}")
     assert 0.95 <= share <= 1.01
+    assert not row or status_of(lab, server.pid)["devices"][0]["rows"][row] >= 4 * GIB
 
 
 def check_trim_returns_a_deleted_tensor(server, label):
@@ -119,7 +124,7 @@ def test_framework(lab, variant):
                 check_counts_while_holding(lab, server, label)
             if path == "plain":
                 with check(f"{label}: status"):
-                    check_status(lab, server, label)
+                    check_status(lab, server, label, ROW_OF_TENSORS.get(variant))
             if variant == "torch-async":
                 with check(f"{label}: trim"):
                     check_trim_returns_a_deleted_tensor(server, label)
