@@ -137,7 +137,7 @@ int main(int argc, char **argv)
         TEST_CASE(a_free_on_the_null_stream_breaks_it),
     };
     context = use_primary_context(0);
-    pool = hoarding_pool();
+    pool = default_pool(0);
     other_stream = new_stream(CU_STREAM_NON_BLOCKING);
     event = new_event();
     block = pool_block(MIB, other_stream);

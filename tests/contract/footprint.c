@@ -45,7 +45,7 @@ static void mapped_memory_lives_until_released_and_unmapped(void)
     CHECK(cuMemAddressReserve(&start, 2 * piece, 0, 0, 0));
     for (size_t offset = 0; offset < 2 * piece; offset += piece) {
         const CUmemGenericAllocationHandle handle = physical_memory(piece);
-        map_for_device(start + offset, piece, handle);
+        map_allocation(start + offset, piece, handle);
         CHECK(cuMemRelease(handle));
     }
     const CUdeviceptr across_both = start + piece - WORDS;
@@ -65,7 +65,7 @@ static void an_unmapped_handle_keeps_its_memory_and_contents(void)
     CHECK(cuCtxSynchronize());
     CHECK(cuMemUnmap(start, size));
     EXPECT_NEAR(device_bytes_used() - before, size, SLACK);
-    map_for_device(start, size, handle);
+    map_allocation(start, size, handle);
     EXPECT_FILLED(start, WORDS, 5);
 }
 

@@ -21,7 +21,7 @@ static void free_under_owner(void *stream)
 
 static void async_free_on_a_default_stream_needs_a_context(void)
 {
-    CUmemoryPool pool = hoarding_pool();
+    CUmemoryPool pool = default_pool(0);
     block = pool_block(MIB, NULL);
     run_on_bare_thread(free_on_default_streams, NULL);
     CHECK(cuCtxSynchronize());
@@ -116,7 +116,7 @@ static void free_and_reuse(void *opaque)
 static size_t words_lost_to_the_owner(CUstream owner_stream, CUstream freeing_stream)
 {
     struct race race = {.kernels = load_kernels(), .freeing_stream = freeing_stream};
-    hoarding_pool();
+    default_pool(0);
     block = pool_block(MIB, owner_stream);
     CHECK(launch_fill(&race.kernels, owner_stream, block, WORDS, 0));
     CHECK(cuCtxSynchronize());

@@ -124,6 +124,6 @@ int main(int argc, char **argv)
         TEST_CASE(graph_memory_has_a_trim_of_its_own),
     };
     context = use_primary_context(0);
-    pool = hoarding_pool();
+    pool = default_pool(0);
     return run_named_case(argc, argv, cases, COUNT_OF(cases));
 }

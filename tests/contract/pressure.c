@@ -11,7 +11,7 @@ static void idle_on_most_of_the_device(size_t room)
 static void the_driver_trims_its_own_pools_on_demand(void)
 {
     const size_t room = free_device_bytes(), half = room / 2 / GIB * GIB;
-    hoarding_pool();
+    default_pool(0);
     idle_on_most_of_the_device(room);
     CHECK(cuMemFree(plain_block(half)));
     idle_on_most_of_the_device(room);

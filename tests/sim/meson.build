@@ -73,4 +73,8 @@ sim_runtime = {
   '13': declare_dependency(link_args: link_by_name + 'libcudart.so.13'),
 }
 
+test_resources = declare_dependency(
+  link_with: static_library('resources', '../support/resources.c', dependencies: sim_basics),
+  dependencies: test_program)
+
 executable('self_test', 'self_test.c', dependencies: test_program)

@@ -1,4 +1,4 @@
-#include "common.h"
+#include "resources.h"
 
 static const CUmemLocation first_device = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0};
 
@@ -30,11 +30,11 @@ CUdeviceptr pool_block(size_t size, CUstream stream)
     return block;
 }
 
-CUmemoryPool hoarding_pool(void)
+CUmemoryPool default_pool(CUdevice device)
 {
     CUmemoryPool pool;
     cuuint64_t threshold = UINT64_MAX;
-    CHECK(cuDeviceGetDefaultMemPool(&pool, 0));
+    CHECK(cuDeviceGetDefaultMemPool(&pool, device));
     CHECK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold));
     return pool;
 }
@@ -71,7 +71,7 @@ CUmemGenericAllocationHandle physical_memory(size_t size)
     return handle;
 }
 
-void map_for_device(CUdeviceptr start, size_t size, CUmemGenericAllocationHandle handle)
+void map_allocation(CUdeviceptr start, size_t size, CUmemGenericAllocationHandle handle)
 {
     const CUmemAccessDesc grant = {first_device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CHECK(cuMemMap(start, size, 0, handle, 0));
@@ -83,7 +83,7 @@ CUdeviceptr mapped_block(size_t size, CUmemGenericAllocationHandle *handle)
     CUdeviceptr start;
     CHECK(cuMemAddressReserve(&start, size, 0, 0, 0));
     *handle = physical_memory(size);
-    map_for_device(start, size, *handle);
+    map_allocation(start, size, *handle);
     return start;
 }
 

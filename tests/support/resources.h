@@ -1,0 +1,26 @@
+/* Streams, blocks and pools in one checked call each, for programs that link the driver. */
+#pragma once
+
+#include "support.h"
+
+CUstream new_stream(unsigned flags);
+CUevent new_event(void);
+CUdeviceptr plain_block(size_t size);
+CUdeviceptr pool_block(size_t size, CUstream stream);
+
+/* The default pool, set to keep its idle memory as servers set it. */
+CUmemoryPool default_pool(CUdevice device);
+size_t pool_reserved(CUmemoryPool pool);
+size_t pool_used(CUmemoryPool pool);
+size_t free_device_bytes(void);
+
+/* VMM memory on the first device. */
+CUmemGenericAllocationHandle physical_memory(size_t size);
+void map_allocation(CUdeviceptr start, size_t size, CUmemGenericAllocationHandle handle);
+CUdeviceptr mapped_block(size_t size, CUmemGenericAllocationHandle *handle);
+
+/* Ends a capture that must be intact. */
+CUgraphExec finish_capture(CUstream stream);
+
+/* Skips the test on a driver older than this, such as 12080. */
+void require_driver(int version);
