@@ -1,4 +1,3 @@
-#include "base/log.h"
 #include "cli/arguments.h"
 #include "cli/help.h"
 
@@ -10,8 +9,19 @@
 #include <unistd.h>
 
 const struct command *const commands[] = {
-    &command_run,    &command_ps,   &command_status,  &command_trim,   &command_sleep,    &command_wake,
-    &command_report, &command_mark, &command_metrics, &command_doctor, &command_describe, NULL,
+    &command_run,
+    &command_ps,
+    &command_status,
+    &command_trim,
+    &command_sleep,
+    &command_wake,
+    &command_report,
+    &command_mark,
+    &command_metrics,
+    &command_doctor,
+    &command_describe,
+    &command_symbolize,
+    NULL,
 };
 
 // Records are mapped, and their owner can cut one short at any moment.
@@ -19,7 +29,8 @@ static void record_was_cut(int signal)
 {
     (void)signal;
     static const char message[] = "vacate: a record was cut short while it was being read\n";
-    write_fully(STDERR_FILENO, message, sizeof message - 1);
+    ssize_t ignored = write(STDERR_FILENO, message, sizeof message - 1);
+    (void)ignored;
     _exit(EXIT_FAILURE);
 }
 

@@ -23,4 +23,3 @@ command_sources = base_sources + report_sources + naming_sources + files(
   'account.c', 'account_json.c', 'act.c', 'advice.c', 'arguments.c', 'describe.c', 'doctor.c', 'help.c',
   'library.c', 'main.c', 'mark.c', 'metrics.c', 'output_file.c', 'process.c', 'ps.c', 'record_file.c',
   'request.c', 'run.c', 'sleep.c', 'status.c', 'target.c', 'terminal.c', 'trim.c', 'wake.c')
-command_buildable = false

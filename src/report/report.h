@@ -27,7 +27,7 @@ struct report {
     const struct suppressions *suppressions; // or NULL
 
     // And report_open these.
-    struct stacks *stacks;
+    struct stack_set *stacks;
     struct report_row *rows; // every site with something to show, by falling gain
     uint32_t row_count;
     int64_t gained_bytes; // exact, like the next

@@ -16,7 +16,7 @@ struct location {
     struct frame frames[];
 };
 
-struct stacks {
+struct stack_set {
     const struct snapshot *snapshot;
     struct namer *namer;
     struct map by_module;       // owns the locations
@@ -25,9 +25,9 @@ struct stacks {
     struct stack of_site[];
 };
 
-struct stacks *stacks_open(const struct snapshot *snapshot, struct namer *namer)
+struct stack_set *stacks_open(const struct snapshot *snapshot, struct namer *namer)
 {
-    struct stacks *stacks = calloc(1, sizeof *stacks + snapshot->site_count * sizeof *stacks->of_site);
+    struct stack_set *stacks = calloc(1, sizeof *stacks + snapshot->site_count * sizeof *stacks->of_site);
     if (stacks) {
         stacks->snapshot = snapshot;
         stacks->namer = namer;
@@ -45,7 +45,7 @@ static void free_location(void *value)
     free(location);
 }
 
-void stacks_close(struct stacks *stacks)
+void stacks_close(struct stack_set *stacks)
 {
     if (!stacks)
         return;
@@ -61,7 +61,7 @@ static char *copy_unless_empty(const char *string)
     return string && *string ? strdup(string) : NULL;
 }
 
-static struct location *name_location(struct stacks *stacks, uint32_t module_id, uint64_t address)
+static struct location *name_location(struct stack_set *stacks, uint32_t module_id, uint64_t address)
 {
     const struct record_module *module = module_id ? &stacks->snapshot->modules[module_id] : NULL;
     struct source_place places[MAX_INLINED_FRAMES];
@@ -88,7 +88,7 @@ static struct location *name_location(struct stacks *stacks, uint32_t module_id,
     return location;
 }
 
-static const struct location *locate(struct stacks *stacks, uint64_t return_address, uint32_t module_count)
+static const struct location *locate(struct stack_set *stacks, uint64_t return_address, uint32_t module_count)
 {
     // A return address may already belong to the next line, or the next function.
     uint64_t address = return_address - 1;
@@ -106,7 +106,7 @@ static const struct location *locate(struct stacks *stacks, uint64_t return_addr
     return known ? *known : NULL;
 }
 
-const struct stack *stacks_get(struct stacks *stacks, uint32_t site)
+const struct stack *stacks_get(struct stack_set *stacks, uint32_t site)
 {
     struct stack *stack = &stacks->of_site[site];
     const struct record_site *entry = &stacks->snapshot->sites[site].entry;
@@ -153,7 +153,7 @@ void frame_describe(const struct frame *frame, struct text *text)
         text_add(text, " in %s", path_base_name(frame->module->path));
 }
 
-void stacks_describe(struct stacks *stacks, uint32_t site, struct text *text)
+void stacks_describe(struct stack_set *stacks, uint32_t site, struct text *text)
 {
     const struct stack *stack = stacks_get(stacks, site);
     if (stack->depth)

@@ -38,14 +38,14 @@ struct stack {
     uint32_t headline; // the first frame that tells a user something, if depth is not 0
 };
 
-struct stacks;
+struct stack_set;
 
 // Returns NULL when memory runs out. Both arguments must outlive the result.
-struct stacks *stacks_open(const struct snapshot *snapshot, struct namer *namer);
-void stacks_close(struct stacks *stacks);
+struct stack_set *stacks_open(const struct snapshot *snapshot, struct namer *namer);
+void stacks_close(struct stack_set *stacks);
 
 // Never NULL, but empty for a site that is unknown.
-const struct stack *stacks_get(struct stacks *stacks, uint32_t site);
+const struct stack *stacks_get(struct stack_set *stacks, uint32_t site);
 
 // Adds the function's name, or failing that "server+0x1a2b".
 void frame_name(const struct frame *frame, struct text *text);
@@ -54,6 +54,6 @@ void frame_name(const struct frame *frame, struct text *text);
 void frame_describe(const struct frame *frame, struct text *text);
 
 // Adds the description of the site's headline, or "an unknown place".
-void stacks_describe(struct stacks *stacks, uint32_t site, struct text *text);
+void stacks_describe(struct stack_set *stacks, uint32_t site, struct text *text);
 
 const char *path_base_name(const char *path);

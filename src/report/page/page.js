@@ -1,0 +1,96 @@
+function stack(owner) {
+  const place = (frame) => (frame.file ? `${frame.file}:${frame.line}` : baseName(frame.module ?? ""));
+  const line = (frame) => html("li", {}, `${frameName(frame)}  ${place(frame)}${frame.inlined ? " (inlined)" : ""}`);
+  const headline = owner.headline + (owner.caller_only ? " (no stack taken)" : "");
+  return html("details", { class: "code" }, html("summary", {}, headline), html("ol", {}, owner.frames.map(line)));
+}
+
+function figures({ totals, since, devices }) {
+  const figure = (label, value, note, bad) =>
+    html("div", { class: bad ? "figure bad" : "figure" }, html("small", {}, label), html("b", {}, value), html("small", {}, note));
+  const change = since && `${since.gained_bytes > 0 ? "+" : ""}${size(since.gained_bytes)}`;
+  return html(
+    "div",
+    { class: "figures" },
+    figure("Device memory held", size(totals.live_bytes), `in ${counted(totals.live_blocks, "block")}`),
+    since && figure(`Since \u201c${since.mark}\u201d`, change, `net, in ${counted(since.gained_blocks, "block")}`),
+    figure("Idle in pools", size(sum(devices, (device) => device.pool_idle_bytes)), "a trim would return it"),
+    figure("Returned by trims", size(totals.trimmed_bytes), counted(totals.trims, "trim")),
+    figure("Rescued frees", count(totals.rescued_frees), `of ${size(totals.rescued_bytes)}`),
+    figure("Failed frees", count(totals.failed_frees), `leaving ${size(totals.failed_free_bytes)}`, totals.failed_frees),
+  );
+}
+
+function siteList(title, sites, noun, bytesOf, countOf, mayEstimate) {
+  const listed = sites.filter((site) => countOf(site) > 0).sort((a, b) => bytesOf(b) - bytesOf(a));
+  const estimated = (site) => mayEstimate && site.estimated;
+  const columns = [
+    ["Size", (site) => (estimated(site) ? "\u2248 " : "") + size(bytesOf(site)), true],
+    [noun, (site) => (estimated(site) ? "sampled" : count(countOf(site))), true],
+    ["Site", stack],
+    ["Thread", (site) => site.thread],
+  ];
+  return listed.length ? section(title, "", table(columns, listed)) : null;
+}
+
+function siteSections({ since, sites: all }) {
+  const sites = all.filter((site) => !site.suppressed);
+  const field = (name) => (site) => site[name];
+  const held = (site) => Math.max(0, site.estimated_bytes - site.failed_free_bytes);
+  const gained = (site) => Math.max(0, site.gained_bytes);
+  const gainedBlocks = (site) => gained(site) && (site.gained_blocks > 0 ? site.gained_blocks : site.live_blocks);
+  return [
+    since ? flameGraph("Who gained it", sites, gained) : flameGraph("Who holds it", sites, field("estimated_bytes")),
+    since && siteList(`Gained and kept since \u201c${since.mark}\u201d`, sites, "Blocks", gained, gainedBlocks, true),
+    siteList("Frees that failed", sites, "Frees", field("failed_bytes"), field("failed_frees")),
+    siteList("Left behind by failed frees", sites, "Blocks", field("failed_free_bytes"), field("failed_free_blocks")),
+    siteList("Still held", sites, "Blocks", held, (site) => held(site) && site.live_blocks - site.failed_free_blocks, true),
+    siteList("Frees that vacate rescued", sites, "Frees", field("rescued_bytes"), field("rescued_frees")),
+    siteList("Pinned host memory", sites, "Blocks", field("host_bytes"), field("host_blocks")),
+  ];
+}
+
+function ownerSections({ devices, contexts, threads }) {
+  const sized = (heading, name) => [heading, (item) => size(item[name]), true];
+  const tallied = (heading, name) => [heading, (item) => count(item[name]), true];
+  const list = (title, items, ...columns) =>
+    section(title, "", table([sized("Held", "live_bytes"), tallied("Blocks", "live_blocks"), ...columns], items));
+  const contextName = (context) =>
+    context.id
+      ? `${context.primary ? "primary " : ""}${context.id} on GPU ${context.device}${context.destroyed ? ", destroyed" : ""}`
+      : "none";
+  return [
+    list("Devices", devices, ["Device", (device) => `GPU ${device.ordinal} ${device.name}`],
+      sized("Idle in pools", "pool_idle_bytes"), sized("Fragmented", "pool_pinned_bytes"),
+      sized("Contexts", "context_bytes"), sized("Local memory", "local_bytes")),
+    list("Contexts", contexts, ["Context", contextName], ["Created by", stack]),
+    list("Threads", threads, ["Thread", (thread) => `${thread.name} (${thread.tid}${thread.ended ? ", ended" : ""})`],
+      tallied("Allocations", "allocations"), tallied("Frees", "frees"),
+      tallied("Rescued", "rescued_frees"), tallied("Failed", "failed_frees")),
+  ];
+}
+
+function outOfMemory(failure) {
+  const request = `Thread \u201c${failure.thread}\u201d asked for ${size(failure.requested_bytes)} of ${failure.kind} memory.`;
+  return fill(section("Out of memory", `after ${duration(failure.time)}`, request, stack(failure)), { class: "bad" }, []);
+}
+
+function draw(report) {
+  const { process, totals } = report;
+  const warning = (text) => html("p", { class: "bad" }, text);
+  document.title = `${process.name} (${process.pid}) \u00b7 vacate report`;
+  fill(document.querySelector("main"), {}, [
+    html("h1", {}, `GPU memory of ${process.name}`),
+    html("div", { class: "faint" }, `pid ${process.pid} \u00b7 ${duration(process.latest_time)} recorded \u00b7 `, html("code", {}, process.command)),
+    totals.partial && warning("Some blocks went unrecorded, so the totals are lower bounds."),
+    totals.damaged_entries > 0 && warning("The record is damaged, and parts of it had to be left out."),
+    totals.suppressed_blocks > 0 && html("p", { class: "faint" }, `${size(totals.suppressed_bytes)} is suppressed below.`),
+    figures(report),
+    report.out_of_memory && outOfMemory(report.out_of_memory),
+    timeline(report),
+    siteSections(report),
+    ownerSections(report),
+  ]);
+}
+
+draw(JSON.parse(document.getElementById("report").textContent));
