@@ -91,7 +91,7 @@ static size_t name_nothing(struct namer *namer, const struct record_module *modu
 static void advise_on_frameworks(struct advisor *advisor, const struct snapshot *snapshot, uint64_t in_pools)
 {
     struct namer namer = {name_nothing};
-    struct stacks *stacks = stacks_open(snapshot, &namer);
+    struct stack_set *stacks = stacks_open(snapshot, &namer);
     if (!stacks)
         return;
     uint64_t held[FRAMEWORK_COUNT + 1] = {0};

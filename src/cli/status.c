@@ -27,7 +27,7 @@ static void add_row(struct text *text, const char *label, const char *sign, stru
         text_add(text, "  %" PRIu64 " block%s", holding.blocks, plural(holding.blocks));
 }
 
-static void add_contexts(struct text *text, const struct snapshot *snapshot, struct stacks *stacks,
+static void add_contexts(struct text *text, const struct snapshot *snapshot, struct stack_set *stacks,
                          unsigned device)
 {
     for (uint32_t id = 1; id < snapshot->context_count; id++) {
@@ -43,7 +43,7 @@ static void add_contexts(struct text *text, const struct snapshot *snapshot, str
 }
 
 static void add_balance(struct text *text, const struct account *account, const struct balance *balance,
-                        struct stacks *stacks)
+                        struct stack_set *stacks)
 {
     static const char *const sources[] = {[SOURCE_ROWS] =
                                               "by these rows; the figure of nvidia-smi is unknown",
@@ -121,7 +121,7 @@ static void add_history(struct text *text, const struct account *account)
         text_line(text, "The record is damaged, so the rows are lower bounds.");
 }
 
-static void add_text(struct text *text, const struct account *account, struct stacks *stacks)
+static void add_text(struct text *text, const struct account *account, struct stack_set *stacks)
 {
     terminal_style(text, STYLE_HEADING);
     text_add(text, "Process %d, %s", (int)account->pid, account_state(account));
@@ -148,7 +148,7 @@ static void add_text(struct text *text, const struct account *account, struct st
     }
 }
 
-static void add_json_contexts(struct json *json, const struct snapshot *snapshot, struct stacks *stacks)
+static void add_json_contexts(struct json *json, const struct snapshot *snapshot, struct stack_set *stacks)
 {
     json_array(json, "contexts");
     for (uint32_t id = 1; id < snapshot->context_count; id++) {
@@ -169,7 +169,7 @@ static void add_json_contexts(struct json *json, const struct snapshot *snapshot
     json_end_array(json);
 }
 
-static void add_json(struct json *json, const struct account *account, struct stacks *stacks,
+static void add_json(struct json *json, const struct account *account, struct stack_set *stacks,
                      const char *record)
 {
     const struct snapshot *snapshot = account->snapshot;
@@ -209,7 +209,7 @@ static int print_status(const struct target *target, const struct account *accou
 {
     struct text text = {0};
     struct namer *namer = symbolizer_open(target->is_visible ? target->pid : 0);
-    struct stacks *stacks = namer ? stacks_open(account->snapshot, namer) : NULL;
+    struct stack_set *stacks = namer ? stacks_open(account->snapshot, namer) : NULL;
     if (!stacks)
         text.failed = true;
     else if (as_json)
