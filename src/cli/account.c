@@ -100,7 +100,7 @@ struct account *account_read(struct target *target)
                                 .life = target->life,
                                 .held_is_known = target->record};
     if (!target->record) {
-        process_read_command(target->pid, account->command, sizeof account->command);
+        procfs_read_command(target->pid, account->command, sizeof account->command);
         return account;
     }
     account->is_fresh = target_refresh(target);

@@ -2,7 +2,7 @@
 #include "base/options.h"
 #include "base/units.h"
 #include "cli/command.h"
-#include "cli/library.h"
+#include "cli/shim_file.h"
 #include "cli/terminal.h"
 #include "driver/survey.h"
 #include "report/json.h"
@@ -64,7 +64,7 @@ static bool loads(const char *library)
 static void check_installation(struct findings *findings)
 {
     char shim[PATH_MAX], bundled[PATH_MAX + 32];
-    const char *problem = library_find(shim);
+    const char *problem = shim_file_find(shim);
     if (problem)
         find(findings, BROKEN, "shim", "cannot preload %s: %s", shim, problem);
     else

@@ -21,5 +21,5 @@ command_dependencies += naming_dependencies + declare_dependency(
 command_sources = base_sources + report_sources + naming_sources + files(
   '../driver/survey.c',
   'account.c', 'account_json.c', 'act.c', 'advice.c', 'arguments.c', 'describe.c', 'doctor.c', 'help.c',
-  'library.c', 'main.c', 'mark.c', 'metrics.c', 'output_file.c', 'process.c', 'ps.c', 'record_file.c',
-  'request.c', 'run.c', 'sleep.c', 'status.c', 'target.c', 'terminal.c', 'trim.c', 'wake.c')
+  'main.c', 'mark.c', 'metrics.c', 'output_file.c', 'procfs.c', 'ps.c', 'record_file.c',
+  'request.c', 'run.c', 'shim_file.c', 'sleep.c', 'status.c', 'target.c', 'terminal.c', 'trim.c', 'wake.c')

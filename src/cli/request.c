@@ -32,7 +32,7 @@ static bool can_answer(const struct target *target, struct reply *reply)
 {
     struct process process = {.life = target->life};
     if (target->is_visible)
-        process_inspect(target->pid, &process);
+        procfs_inspect(target->pid, &process);
     if (process.life == LIFE_ENDED)
         return reply_set(reply, OUTCOME_FAILED, "it has ended");
     if (process.life == LIFE_STOPPED)

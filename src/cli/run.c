@@ -1,7 +1,7 @@
 #include "base/options.h"
 #include "base/parse.h"
 #include "cli/command.h"
-#include "cli/library.h"
+#include "cli/shim_file.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -46,7 +46,7 @@ static bool lists_shim(const char *preload)
     while (*(preload += strspn(preload, " :"))) {
         int length = (int)strcspn(preload, " :");
         snprintf(entry, sizeof entry, "%.*s", length, preload);
-        if (library_is_shim(entry) && access(entry, R_OK) == 0)
+        if (shim_file_named_by(entry) && access(entry, R_OK) == 0)
             return true;
         preload += length;
     }
@@ -60,7 +60,7 @@ static int export_preload(void)
     if (lists_shim(others))
         return EXIT_SUCCESS;
     char shim[PATH_MAX], *preload;
-    const char *problem = library_find(shim);
+    const char *problem = shim_file_find(shim);
     if (problem)
         return command_fail("cannot preload %s: %s", shim, problem);
     // Last, because a sanitizer's runtime insists on being first.

@@ -44,11 +44,11 @@ static const char *open_mapped(struct target *target, const struct process *proc
 // Returns false if the record claims to be a process of our namespace that can't have written it.
 static bool attach_if_ours(struct target *target)
 {
-    if (target->life == LIFE_ENDED || target->record->pid_namespace != process_own_namespace())
+    if (target->life == LIFE_ENDED || target->record->pid_namespace != procfs_own_namespace())
         return true;
     struct process process;
     struct stat status;
-    if (!process_inspect(target->pid, &process) || fstat(target->file, &status) ||
+    if (!procfs_inspect(target->pid, &process) || fstat(target->file, &status) ||
         (status.st_uid != process.user && status.st_uid != 0))
         return false;
     attach(target, &process);
@@ -63,8 +63,8 @@ static void for_each_process(void (*visit)(const struct process *, const struct 
         pid_t pid;
         struct process process;
         struct process_mappings mappings;
-        if (process_parse_pid(entry->d_name, &pid) && pid != getpid() && process_inspect(pid, &process) &&
-            process_read_mappings(&process, &mappings) == 0)
+        if (procfs_parse_pid(entry->d_name, &pid) && pid != getpid() && procfs_inspect(pid, &process) &&
+            procfs_read_mappings(&process, &mappings) == 0)
             visit(&process, &mappings, argument);
     }
     if (listing)
@@ -127,8 +127,8 @@ static bool open_pid(struct target *target, pid_t pid, const char *as_typed)
 {
     struct process process;
     struct process_mappings mappings = {0};
-    bool exists = process_inspect(pid, &process);
-    int error = exists ? process_read_mappings(&process, &mappings) : 0;
+    bool exists = procfs_inspect(pid, &process);
+    int error = exists ? procfs_read_mappings(&process, &mappings) : 0;
     if (*mappings.record_path) {
         const char *problem = open_mapped(target, &process, &mappings);
         if (problem)
@@ -169,8 +169,8 @@ static bool open_pid(struct target *target, pid_t pid, const char *as_typed)
 bool target_open(struct target *target, const char *pid_or_path)
 {
     pid_t pid;
-    return process_parse_pid(pid_or_path, &pid) ? open_pid(target, pid, pid_or_path)
-                                                : open_path(target, pid_or_path);
+    return procfs_parse_pid(pid_or_path, &pid) ? open_pid(target, pid, pid_or_path)
+                                               : open_path(target, pid_or_path);
 }
 
 struct tour {
@@ -205,14 +205,14 @@ static void visit_process(const struct process *process, const struct process_ma
         is_first_visit(tour, mappings->record_path);
         const char *problem = open_mapped(&target, process, mappings);
         struct process now;
-        if (problem && process_inspect(process->pid, &now)) {
+        if (problem && procfs_inspect(process->pid, &now)) {
             command_note("leaving out process %d: cannot read %s: %s", (int)process->pid,
                          mappings->record_path, problem);
             tour->is_complete = false;
         }
         if (problem)
             return;
-    } else if (mappings->has_shim && process_read_command(process->pid, command, sizeof command)) {
+    } else if (mappings->has_shim && procfs_read_command(process->pid, command, sizeof command)) {
         attach(&target, process);
     } else {
         return;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/protocol.h"
-#include "cli/process.h"
+#include "cli/procfs.h"
 #include "ledger/record_format.h"
 
 #include <limits.h>

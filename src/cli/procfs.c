@@ -1,7 +1,7 @@
-#include "cli/process.h"
+#include "cli/procfs.h"
 
 #include "base/folder.h"
-#include "cli/library.h"
+#include "cli/shim_file.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -23,7 +23,7 @@ static const char *field(const char *line, const char *name)
     return strncmp(line, name, length) == 0 ? line + length + strspn(line + length, " \t") : NULL;
 }
 
-bool process_inspect(pid_t pid, struct process *process)
+bool procfs_inspect(pid_t pid, struct process *process)
 {
     *process = (struct process){.pid = pid, .life = LIFE_ENDED};
     FILE *file = open_proc(pid, "status");
@@ -83,7 +83,7 @@ static void note_mapping(char *line, pid_t inner_pid, struct process_mappings *m
     bool deleted = ends_with(path, deleted_mark);
     if (deleted)
         path[strlen(path) - strlen(deleted_mark)] = '\0';
-    mappings->has_shim |= access[2] == 'x' && library_is_shim(path);
+    mappings->has_shim |= access[2] == 'x' && shim_file_named_by(path);
 
     // A reader maps records too, though not for writing, and so does a child that was cloned a moment ago.
     if (strcmp(access, "rw-s") != 0 || !ends_with(path, RECORD_SUFFIX) ||
@@ -94,7 +94,7 @@ static void note_mapping(char *line, pid_t inner_pid, struct process_mappings *m
     mappings->record_deleted = deleted;
 }
 
-int process_read_mappings(const struct process *process, struct process_mappings *mappings)
+int procfs_read_mappings(const struct process *process, struct process_mappings *mappings)
 {
     *mappings = (struct process_mappings){0};
     FILE *file = open_proc(process->pid, "maps");
@@ -109,7 +109,7 @@ int process_read_mappings(const struct process *process, struct process_mappings
     return error;
 }
 
-bool process_read_command(pid_t pid, char *command, size_t size)
+bool procfs_read_command(pid_t pid, char *command, size_t size)
 {
     FILE *file = open_proc(pid, "cmdline");
     size_t length = file ? fread(command, 1, size - 1, file) : 0;
@@ -119,20 +119,20 @@ bool process_read_command(pid_t pid, char *command, size_t size)
         length--;
     command[length] = '\0';
     size_t second = strlen(command) + 1;
-    bool runs_the_shim = second < length && library_is_shim(command + second);
+    bool runs_the_shim = second < length && shim_file_named_by(command + second);
     for (size_t i = 0; i < length; i++)
         if (!command[i])
             command[i] = ' ';
     return !runs_the_shim;
 }
 
-uint64_t process_own_namespace(void)
+uint64_t procfs_own_namespace(void)
 {
     struct stat status;
     return stat("/proc/self/ns/pid", &status) ? 0 : status.st_ino;
 }
 
-bool process_parse_pid(const char *text, pid_t *pid)
+bool procfs_parse_pid(const char *text, pid_t *pid)
 {
     if (!*text || text[strspn(text, "0123456789")])
         return false;

@@ -1,4 +1,4 @@
-#include "cli/library.h"
+#include "cli/shim_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 #define SHIM_NAME "libvacate.so"
 
-const char *library_find(char path[PATH_MAX])
+const char *shim_file_find(char path[PATH_MAX])
 {
     static const char *const folders[] = {".", LIBDIR_FROM_BINDIR};
     char own[PATH_MAX], candidate[2 * PATH_MAX];
@@ -25,7 +25,7 @@ const char *library_find(char path[PATH_MAX])
     return "it is neither there nor beside the command";
 }
 
-bool library_is_shim(const char *path)
+bool shim_file_named_by(const char *path)
 {
     const char *name = basename(path);
     return strncmp(name, SHIM_NAME, strlen(SHIM_NAME)) == 0;

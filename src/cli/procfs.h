@@ -28,17 +28,17 @@ struct process_mappings {
 };
 
 // Returns false if there is no such process, or only its exit status is left.
-bool process_inspect(pid_t pid, struct process *process);
+bool procfs_inspect(pid_t pid, struct process *process);
 
 // Returns 0, or an errno: EACCES for a process of another user.
-int process_read_mappings(const struct process *process, struct process_mappings *mappings);
+int procfs_read_mappings(const struct process *process, struct process_mappings *mappings);
 
 // The arguments joined by spaces, or empty. Returns false for the process that a sleeping shim starts to ask
 // NVML for it, which maps the shim without being under it.
-bool process_read_command(pid_t pid, char *command, size_t size);
+bool procfs_read_command(pid_t pid, char *command, size_t size);
 
 // The inode of our own pid namespace, or 0.
-uint64_t process_own_namespace(void);
+uint64_t procfs_own_namespace(void);
 
 // Accepts digits only.
-bool process_parse_pid(const char *text, pid_t *pid);
+bool procfs_parse_pid(const char *text, pid_t *pid);

@@ -6,7 +6,7 @@
 
 // Looks beside the command, as in a build folder, and then where an install puts it, wherever that has been
 // moved. Returns NULL, or why `path` can't be preloaded; it then holds the last place that was tried.
-const char *library_find(char path[PATH_MAX]);
+const char *shim_file_find(char path[PATH_MAX]);
 
 // Whether a path, by its last part, names a copy of the shim.
-bool library_is_shim(const char *path);
+bool shim_file_named_by(const char *path);
