@@ -3,18 +3,10 @@
 
 #define GRAIN (2 * MIB)
 
-static CUmemGenericAllocationHandle new_allocation(void)
-{
-    CUmemAllocationProp properties = vmm_properties(0);
-    CUmemGenericAllocationHandle handle;
-    CHECK(cuMemCreate(&handle, GRAIN, &properties, 0));
-    return handle;
-}
-
 static void release_then_unmap_all_at_once(CUdeviceptr range)
 {
     for (size_t i = 0; i < 4; i++) {
-        CUmemGenericAllocationHandle handle = new_allocation();
+        CUmemGenericAllocationHandle handle = physical_memory(GRAIN);
         map_allocation(range + i * GRAIN, GRAIN, handle);
         CHECK(cuMemRelease(handle));
     }
@@ -25,7 +17,7 @@ static void release_then_unmap_all_at_once(CUdeviceptr range)
 
 static void unmap_then_release(CUdeviceptr range)
 {
-    CUmemGenericAllocationHandle handle = new_allocation();
+    CUmemGenericAllocationHandle handle = physical_memory(GRAIN);
     map_allocation(range, GRAIN, handle);
     CHECK(cuMemUnmap(range, GRAIN));
     EXPECT_LIVE(GRAIN, 1);
@@ -35,7 +27,7 @@ static void unmap_then_release(CUdeviceptr range)
 
 static void map_twice_and_retain(CUdeviceptr range)
 {
-    CUmemGenericAllocationHandle handle = new_allocation(), retained;
+    CUmemGenericAllocationHandle handle = physical_memory(GRAIN), retained;
     map_allocation(range, GRAIN, handle);
     map_allocation(range + GRAIN, GRAIN, handle);
     CHECK(cuMemRetainAllocationHandle(&retained, (void *)range));
@@ -100,7 +92,7 @@ static void reset_spares_pool_and_vmm_blocks(void)
     use_primary_context(0);
     plain_block(16 * MIB);
     CUdeviceptr pooled = pool_block(MIB, NULL);
-    CUmemGenericAllocationHandle handle = new_allocation();
+    CUmemGenericAllocationHandle handle = physical_memory(GRAIN);
     CHECK(cuCtxSynchronize());
     CHECK(cuDevicePrimaryCtxReset(0));
     EXPECT_LIVE(MIB + GRAIN, 2);

@@ -3,7 +3,7 @@ scenario_program = declare_dependency(
   link_with: static_library('scenario', 'scenario.c',
     include_directories: '../../include',
     dependencies: test_program_unlinked),
-  dependencies: test_program)
+  dependencies: test_resources)
 
 foreach name : ['api', 'busy', 'dormant', 'filler', 'handlers', 'holders', 'lifetimes', 'rescue', 'tracking', 'trim']
   executable(name, name + '.c', dependencies: scenario_program)

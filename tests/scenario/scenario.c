@@ -11,44 +11,15 @@ struct vacate_totals totals(void)
     return now;
 }
 
-static CUmemoryPool keep_everything(CUmemoryPool pool)
-{
-    cuuint64_t threshold = UINT64_MAX;
-    CHECK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold));
-    return pool;
-}
-
-CUmemoryPool default_pool(CUdevice device)
-{
-    CUmemoryPool pool;
-    CHECK(cuDeviceGetDefaultMemPool(&pool, device));
-    return keep_everything(pool);
-}
-
 CUmemoryPool new_pool(CUdevice device)
 {
     CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
     CUmemoryPool pool;
+    cuuint64_t keep_everything = UINT64_MAX;
     CHECK(cuMemPoolCreate(&pool, &properties));
-    return keep_everything(pool);
-}
-
-static uint64_t pool_figure(CUmemoryPool pool, CUmemPool_attribute attribute)
-{
-    cuuint64_t value;
-    CHECK(cuMemPoolGetAttribute(pool, attribute, &value));
-    return value;
-}
-
-uint64_t pool_used(CUmemoryPool pool)
-{
-    return pool_figure(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
-}
-
-uint64_t pool_reserved(CUmemoryPool pool)
-{
-    return pool_figure(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
+    CHECK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_everything));
+    return pool;
 }
 
 void leave_idle(CUmemoryPool pool, size_t bytes, CUstream stream)
@@ -60,51 +31,6 @@ void leave_idle(CUmemoryPool pool, size_t bytes, CUstream stream)
         CHECK(cuMemAllocFromPoolAsync(&blocks[i], POOL_GRAIN, pool, stream));
     for (size_t i = 0; i < count; i++)
         CHECK(cuMemFreeAsync(blocks[i], stream));
-}
-
-CUstream new_stream(unsigned flags)
-{
-    CUstream stream;
-    CHECK(cuStreamCreate(&stream, flags));
-    return stream;
-}
-
-CUdeviceptr plain_block(size_t size)
-{
-    CUdeviceptr block;
-    CHECK(cuMemAlloc(&block, size));
-    return block;
-}
-
-CUdeviceptr pool_block(size_t size, CUstream stream)
-{
-    CUdeviceptr block;
-    CHECK(cuMemAllocAsync(&block, size, stream));
-    return block;
-}
-
-CUmemAllocationProp vmm_properties(CUdevice device)
-{
-    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
-}
-
-void map_allocation(CUdeviceptr address, size_t size, CUmemGenericAllocationHandle handle)
-{
-    CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0},
-                              .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CHECK(cuMemMap(address, size, 0, handle, 0));
-    CHECK(cuMemSetAccess(address, size, &access, 1));
-}
-
-CUgraphExec finish_capture(CUstream stream)
-{
-    CUgraph graph;
-    CUgraphExec executable;
-    CHECK(cuStreamEndCapture(stream, &graph));
-    CHECK(cuGraphInstantiate(&executable, graph, 0));
-    CHECK(cuGraphDestroy(graph));
-    return executable;
 }
 
 struct bare_free {

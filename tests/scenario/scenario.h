@@ -1,7 +1,7 @@
 /* What the scenario programs share. All of it assumes a program that links the driver. */
 #pragma once
 
-#include "support.h"
+#include "resources.h"
 #include "vacate.h"
 
 /* The driver's pools grow and shrink by this much. */
@@ -22,22 +22,10 @@ struct vacate_totals totals(void);
         EXPECT_LE(value, limit);                                                                             \
     } while (0)
 
-/* Neither pool gives anything back by itself. */
-CUmemoryPool default_pool(CUdevice device);
+/* Like default_pool, it gives nothing back by itself. */
 CUmemoryPool new_pool(CUdevice device);
-uint64_t pool_used(CUmemoryPool pool);
-uint64_t pool_reserved(CUmemoryPool pool);
 /* Allocates and frees this much, and does not synchronize. */
 void leave_idle(CUmemoryPool pool, size_t bytes, CUstream stream);
-
-CUstream new_stream(unsigned flags);
-CUdeviceptr plain_block(size_t size);
-CUdeviceptr pool_block(size_t size, CUstream stream);
-CUmemAllocationProp vmm_properties(CUdevice device);
-/* Maps the whole allocation at the address, for reading and writing. */
-void map_allocation(CUdeviceptr address, size_t size, CUmemGenericAllocationHandle handle);
-/* Ends the capture on the stream, and instantiates what it recorded. */
-CUgraphExec finish_capture(CUstream stream);
 
 /* Calls cuMemFreeAsync on a new thread, and checks that the thread has no context afterwards. */
 CUresult free_on_bare_thread(CUdeviceptr block, CUstream stream);

@@ -54,7 +54,6 @@ static struct block *allocate(enum kind kind, size_t rows)
         .Width = row_size / 4, .Height = rows, .Format = CU_AD_FORMAT_FLOAT, .NumChannels = 1};
     CUDA_ARRAY3D_DESCRIPTOR volume = {
         .Width = 32, .Height = 32, .Depth = rows, .Format = CU_AD_FORMAT_UNSIGNED_INT16, .NumChannels = 2};
-    CUmemAllocationProp properties = vmm_properties(0);
     size_t pitch;
 
     switch (kind) {
@@ -81,7 +80,7 @@ static struct block *allocate(enum kind kind, size_t rows)
         CHECK(cuArray3DCreate(&block->array, &volume));
         break;
     case VMM:
-        CHECK(cuMemCreate(&block->handle, block->size, &properties, 0));
+        block->handle = physical_memory(block->size);
         break;
     case PINNED:
         CHECK(cuMemAllocHost(&block->host, block->size));

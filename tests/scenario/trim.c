@@ -228,9 +228,9 @@ static void works_and_then_idles(void)
         for (; !told_to_stop(); sleep_ms(5))
             CHECK(launch_fill(&kernels, NULL, words, WORDS, 1));
         hear();
-        for (size_t free_bytes, total_bytes; !told_to_stop(); sleep_ms(5))
-            CHECK(cuMemGetInfo(&free_bytes, &total_bytes));
-        say("%zu MiB reserved", (size_t)pool_reserved(pool) / MIB);
+        for (; !told_to_stop(); sleep_ms(5))
+            free_device_bytes();
+        say("%zu MiB reserved", pool_reserved(pool) / MIB);
     } while (hear());
 }
 
