@@ -1,4 +1,4 @@
-/* Which calls from another thread break a capture in global mode. */
+/* Captures, and which calls from another thread break one in global mode. */
 #include "common.h"
 
 static CUcontext context;
@@ -126,6 +126,21 @@ static void a_free_on_the_null_stream_breaks_it(void)
     EXPECT_RESULT(intrusion.result, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
 }
 
+static void a_capture_names_the_graph_that_it_will_give(void)
+{
+    CUresult (*describe)(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, void *, size_t *) =
+        driver_symbol("cuStreamGetCaptureInfo_v2");
+    CUstreamCaptureStatus status;
+    CUgraph during, after;
+    CHECK(cuStreamBeginCapture(other_stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK(describe(other_stream, &status, NULL, &during, NULL, NULL));
+    EXPECT_EQ(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    CHECK(cuStreamEndCapture(other_stream, &after));
+    EXPECT_EQ(during, after);
+    CHECK(describe(other_stream, &status, NULL, NULL, NULL, NULL));
+    EXPECT_EQ(status, CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
 int main(int argc, char **argv)
 {
     const struct test_case cases[] = {
@@ -135,6 +150,7 @@ int main(int argc, char **argv)
         TEST_CASE(a_context_event_breaks_it),
         TEST_CASE(device_queries_and_graph_trims_never_break_it),
         TEST_CASE(a_free_on_the_null_stream_breaks_it),
+        TEST_CASE(a_capture_names_the_graph_that_it_will_give),
     };
     context = use_primary_context(0);
     pool = default_pool(0);

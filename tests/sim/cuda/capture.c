@@ -88,6 +88,7 @@ STREAM_API(cuStreamBeginCapture_v2, _ptsz, (handle, mode), CUstream handle, CUst
     REQUIRE(!stream->capture, ILLEGAL_STATE);
     stream->capture = graph_new();
     stream->capture->origin = stream->handle;
+    stream->capture->capture_id = ++sim->capture_ids;
     stream->capture->mode = mode;
     stream->capture->thread_id = this_thread.id;
     sim->captures++;
@@ -114,20 +115,59 @@ STREAM_API(cuStreamEndCapture, _ptsz, (handle, captured), CUstream handle, CUgra
     return CUDA_SUCCESS;
 }
 
-STREAM_API(cuStreamIsCapturing, _ptsz, (handle, status), CUstream handle, CUstreamCaptureStatus *status)
+static CUresult describe_capture(CUstream handle, CUstreamCaptureStatus *status, const struct graph **graph)
 {
-    ENTER(0);
     struct stream *stream;
     TRY(find_stream(handle, &stream));
     if (stream->scope == LEGACY && sim->captures)
         FOR_EACH (stream, other, STREAM)
             REQUIRE(!other->capture || !is_blocking_in(other, stream->context), STREAM_CAPTURE_IMPLICIT);
-    if (!stream->capture)
+    *graph = stream->capture;
+    if (!*graph)
         *status = CU_STREAM_CAPTURE_STATUS_NONE;
     else
-        *status = stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                               : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+        *status =
+            (*graph)->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
     return CUDA_SUCCESS;
+}
+
+STREAM_API(cuStreamIsCapturing, _ptsz, (handle, status), CUstream handle, CUstreamCaptureStatus *status)
+{
+    ENTER(0);
+    const struct graph *graph;
+    return describe_capture(handle, status, &graph);
+}
+
+/* Nodes run in order, so the next one has no dependencies to name. */
+STREAM_API(cuStreamGetCaptureInfo_v2, _ptsz, (handle, status, id, graph_handle, dependencies, count),
+           CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph_handle,
+           const CUgraphNode **dependencies, size_t *count)
+{
+    ENTER(0);
+    const struct graph *graph;
+    TRY(describe_capture(handle, status, &graph));
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return CUDA_SUCCESS;
+    if (id)
+        *id = graph->capture_id;
+    if (graph_handle)
+        *graph_handle = graph->handle;
+    if (dependencies)
+        *dependencies = NULL;
+    if (count)
+        *count = 0;
+    return CUDA_SUCCESS;
+}
+
+struct CUgraphEdgeData_st;
+
+STREAM_API(cuStreamGetCaptureInfo_v3, _ptsz, (handle, status, id, graph, dependencies, edges, count),
+           CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+           const CUgraphNode **dependencies, const struct CUgraphEdgeData_st **edges, size_t *count)
+{
+    if (edges)
+        *edges = NULL;
+    return cuStreamGetCaptureInfo_v2(handle, status, id, graph, dependencies, count);
 }
 
 API(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *mode)

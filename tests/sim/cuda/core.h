@@ -63,7 +63,7 @@ struct driver {
     void *blocks, *reservations; /* tsearch trees of struct range */
     LIST_HEAD(, pool) pools;
     TAILQ_HEAD(, stream) busy_streams;
-    uint64_t tickets, finished_tasks, buffer_ids, thread_ids;
+    uint64_t tickets, finished_tasks, buffer_ids, thread_ids, capture_ids;
     unsigned idle_workers, captures, managed_blocks;
     struct driver *before_fork; /* keeps the parent's state reachable for LeakSanitizer */
 };

@@ -13,13 +13,10 @@ static int introduced_in(const char *symbol)
         const char *prefix;
         int version;
     } newcomers[] = {
-        {"cuCtxCreate_v3", 11040},
-        {"cuDeviceGetUuid_v2", 11040},
-        {"cuGetProcAddress_v2", 12000},
-        {"cuCtxCreate_v4", 12050},
-        {"cuCtxRecordEvent", CONTEXT_EVENTS_SINCE},
-        {"cuCheckpoint", CHECKPOINT_SINCE},
-        {"cuCtxGetDevice_v2", 13000},
+        {"cuCtxCreate_v3", 11040},          {"cuDeviceGetUuid_v2", 11040},
+        {"cuGetProcAddress_v2", 12000},     {"cuStreamGetCaptureInfo_v3", 12030},
+        {"cuCtxCreate_v4", 12050},          {"cuCtxRecordEvent", CONTEXT_EVENTS_SINCE},
+        {"cuCheckpoint", CHECKPOINT_SINCE}, {"cuCtxGetDevice_v2", 13000},
         {"cuCtxSynchronize_v2", 13000},
     };
     for (size_t i = 0; i < sizeof newcomers / sizeof *newcomers; i++)

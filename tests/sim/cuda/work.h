@@ -88,6 +88,7 @@ struct graph {
     STAILQ_HEAD(, node) nodes;
     bool frees_on_launch;
     CUstream origin; /* set while it is being captured */
+    uint64_t capture_id;
     CUstreamCaptureMode mode;
     uint64_t thread_id;
     bool invalidated;
