@@ -28,6 +28,7 @@ enum {
 /* The signatures above are those of this version, whichever headers built us. */
 #define SIGNATURES_OF 12000
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration cannot stand in parentheses */
 #define FIELD(name) __typeof__(name) *(name)
 static struct {
     DRIVER_CALLS(FIELD);
