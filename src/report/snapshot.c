@@ -78,6 +78,8 @@ static void read_header(struct snapshot *snapshot)
     TERMINATE(header->command);
     TERMINATE(header->sleep.woken_by);
     TERMINATE(header->sleep.waiting_for);
+    if (header->sample_interval > GIB) // so that it can be multiplied by a number of blocks
+        header->sample_interval = 0;
     note_time(snapshot, header->refreshed);
     for (unsigned ordinal = 0; ordinal < RECORD_MAX_DEVICES; ordinal++) {
         struct record_device *device = &snapshot->devices[ordinal].entry;
@@ -258,7 +260,7 @@ struct snapshot *snapshot_read(const void *record, size_t size, const char **pro
         return NULL;
     struct snapshot *snapshot = calloc(1, sizeof *snapshot);
     if (snapshot)
-        memcpy(&snapshot->header, record, sizeof snapshot->header);
+        tables_read(&snapshot->header, record, sizeof snapshot->header);
     if (!snapshot || !read_tables(snapshot, &tables)) {
         snapshot_free(snapshot);
         *problem = "there is not enough memory to read it";

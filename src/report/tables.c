@@ -16,6 +16,15 @@ static uint32_t commit_mark(const void *entry)
     return __atomic_load_n((const uint32_t *)entry, __ATOMIC_ACQUIRE);
 }
 
+// The writer does not wait for readers, so this races with it by design. Words are read whole
+// and in order, and so a commit mark before what it commits.
+__attribute__((no_sanitize("thread"))) void tables_read(void *to, const void *from, size_t size)
+{
+    typedef uint64_t __attribute__((may_alias)) word;
+    for (size_t i = 0; i < size / sizeof(word); i++)
+        ((word *)to)[i] = ((const volatile word *)from)[i];
+}
+
 static const struct record_chunk *chunk_at(const struct tables *tables, uint32_t index)
 {
     return (const struct record_chunk *)(tables->chunks + (size_t)index * RECORD_CHUNK_SIZE);
@@ -77,7 +86,7 @@ void *tables_copy(const struct tables *tables, enum record_table table, size_t e
     cursor = (struct table_cursor){.tables = tables, .table = table};
     for (uint32_t id = 1; elements && id < *count && (entry = next_entry(&cursor)); id++)
         if (commit_mark(entry))
-            memcpy(elements + id * element_size, entry, entry_sizes[table]);
+            tables_read(elements + id * element_size, entry, entry_sizes[table]);
     return elements;
 }
 
@@ -88,9 +97,7 @@ bool table_next_live_block(struct table_cursor *cursor, struct record_block *blo
         uint32_t sequence = commit_mark(entry);
         if (sequence % 2 == 0)
             continue;
-        memcpy(block, entry, sizeof *block);
-        // Loads keep their order on x86-64, so only the compiler needs a fence.
-        __atomic_signal_fence(__ATOMIC_ACQUIRE);
+        tables_read(block, entry, sizeof *block);
         // A block that changed meanwhile has been freed, and its successor is newer than this reading.
         if (commit_mark(entry) == sequence)
             return true;

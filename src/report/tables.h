@@ -23,6 +23,9 @@ struct table_cursor {
 
 bool tables_open(struct tables *tables, const void *record, size_t size, const char **problem);
 
+// Copies a structure out of the record.
+void tables_read(void *to, const void *from, size_t size);
+
 // A zeroed array, indexed by id, with each committed entry at the start of an element of `element_size`
 // bytes. It ends with the last such entry. Returns NULL when memory runs out.
 void *tables_copy(const struct tables *tables, enum record_table table, size_t element_size, uint32_t *count);

@@ -1,0 +1,9 @@
+# The tests read names and lines, whatever the build type.
+with_lines = ['debug=true']
+
+executable('workload', 'workload.c', dependencies: test_program, override_options: with_lines)
+executable('report_blocks', '../bench/report_blocks.c', dependencies: test_program, override_options: with_lines)
+
+add_languages('cpp', native: false)
+executable('churn', 'churn.cpp', dependencies: test_program, override_options: with_lines)
+executable('cublas_handles', 'cublas_handles.cpp', dependencies: system_libraries, override_options: with_lines)

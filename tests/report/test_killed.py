@@ -1,0 +1,33 @@
+"""A record outlives SIGKILL."""
+
+import random
+import struct
+import time
+
+import pytest
+from harness import KIB
+from report.reporting import json_report
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize("seed", range(4))
+def test_fifty_kills_leave_records_exact_up_to_the_calls_in_flight(lab, seed):
+    moments = random.Random(seed)
+    most = 0
+    for _ in range(50):
+        server = lab.start("report/workload", "counts_until_killed")
+        assert server.read_line() == "ready"
+        time.sleep(moments.uniform(0, 0.04))
+        server.kill()
+        counts = struct.unpack("3Q", (lab.folder / "counts").read_bytes())
+        result = json_report(lab, server.pid)
+        threads = {thread["name"]: thread for thread in result["threads"]}
+        held = [threads.get(str(index), {"live_blocks": 0})["live_blocks"] for index in range(3)]
+        assert held == pytest.approx(counts, abs=1)
+        assert result["totals"]["live_bytes"] == sum(
+            KIB * size * blocks for size, blocks in enumerate(held, 1)
+        )
+        assert sum(site["live_blocks"] for site in result["sites"] if site["frames"]) == sum(held)
+        assert result["totals"]["damaged_entries"] == 0
+        most = max(most, sum(held))
+    assert most > 100

@@ -1,0 +1,65 @@
+"""Patterns, and files as people save them."""
+
+import pytest
+from harness import MIB
+from report.records import Record
+from report.reporting import json_report
+
+RULES = "# known\n\nleak:libcafé\U0001f600\nleak:other\n"
+
+
+def suppressed(lab, content):
+    record = Record()
+    for index, name in enumerate(["libcafé\U0001f600.so", "libmodel#2.so"], 1):
+        record.module(f"/gone/{name}", index * MIB)
+        record.block(index, record.site(index * MIB + 1))
+    (lab.folder / "rules").write_bytes(content)
+    return json_report(lab, record.save(lab), "--suppressions", "rules")["totals"]["suppressed_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matches"),
+    [
+        ("model", True),
+        ("Model", False),
+        ("model#2", True),
+        ("model#3", False),
+        ("lib*2*so", True),
+        ("so*model", False),
+        ("^/gone/libm", True),
+        ("^libm", False),
+        ("^*libm", True),
+        ("2.so$", True),
+        ("model$", False),
+        ("model*o$", True),
+        ("^/gone/libmodel#2.so$", True),
+        ("^/gone/$", False),
+        ("2.so*so$", False),
+    ],
+)
+def test_patterns(lab, pattern, matches):
+    assert suppressed(lab, f"leak:{pattern}".encode()) == 2 * matches
+
+
+FILES = {
+    "plain": RULES.encode(),
+    "crlf": RULES.replace("\n", "\r\n").encode(),
+    "cr": RULES.replace("\n", "\r").encode(),
+    "bom": RULES.removeprefix("# known\n\n").encode("utf-8-sig"),
+    "utf-16": RULES.encode("utf-16"),
+    "utf-16-be": ("\ufeff" + RULES).encode("utf-16-be"),
+    "utf-16-unmarked": RULES.encode("utf-16-le"),
+    "blanks": "\t LEAK : libcafé\u00a0 # why".encode(),
+}
+
+
+@pytest.mark.parametrize("form", FILES)
+def test_files(lab, form):
+    assert suppressed(lab, FILES[form]) == 1
+
+
+@pytest.mark.parametrize("line", ["model", "leak:", "leak: # all", "race:model"])
+def test_a_bad_line_is_named(lab, line):
+    (lab.folder / "rules").write_bytes(f"# known\r\n{line}\r\n".encode())
+    refusal = lab.vacate("report", Record().save(lab), "--suppressions", "rules", status=1)
+    assert "rules: line 2 is" in refusal.stderr and "expected leak:PATTERN" in refusal.stderr
