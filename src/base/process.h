@@ -1,0 +1,36 @@
+// The shim's place in the process.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define EXPORTED __attribute__((visibility("default")))
+
+// A preloaded library gets static TLS, which costs no call to reach.
+#define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
+
+// State that a forked child must not inherit, locks included. All zeros must be its initial value.
+#define PER_PROCESS __attribute__((section("vacate_process")))
+
+// Zeroes all PER_PROCESS state. What it pointed to is leaked, as another thread may have been changing it.
+void process_forget(void);
+
+// The absolute path of the shim. Call it once at load: a relative preload is lost after a chdir.
+const char *process_shim_path(void);
+
+bool process_address_is_ours(const void *address);
+
+// Reads the start of a file into NUL-terminated text. Returns its length, which is 0 on any failure.
+size_t process_read_file(const char *path, char *text, size_t size);
+
+// A descriptor that the server may have closed behind our back, and then got again for a file of its own.
+struct guarded_descriptor {
+    int number;
+    unsigned long inode; // 0 for none
+};
+
+struct guarded_descriptor descriptor_guard(int socket);
+
+// Its number, or -1 if it is no longer ours.
+int descriptor_check(const struct guarded_descriptor *descriptor);
+void descriptor_close(struct guarded_descriptor *descriptor);

@@ -1,0 +1,64 @@
+#include "driver/driver.h"
+
+#include "driver/library.h"
+
+#include <dlfcn.h>
+
+struct driver driver;
+
+static CUresult not_supported(void)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static void *bind(void *library, const char *name)
+{
+    void *symbol = library_next_dlsym()(library, name);
+    return symbol ? symbol : (void *)not_supported;
+}
+
+bool driver_bind(void)
+{
+    void *library = dlopen(DRIVER_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+    if (library) {
+#define X(field, symbol, parameters) driver.field = (__typeof__(driver.field))bind(library, #symbol);
+        DRIVER_FUNCTIONS(X)
+#undef X
+    }
+    dlerror();
+    if (!library || driver.version(&driver.version_number) || driver.device_count(&driver.visible_devices))
+        return false;
+    driver.can_record_context = driver.version_number >= 12050;
+    driver.can_checkpoint = driver.version_number >= 12080;
+    return true;
+}
+
+const char *driver_error_name(CUresult result)
+{
+    const char *name = NULL;
+    return driver.error_name(result, &name) == CUDA_SUCCESS && name ? name : "an unknown CUDA error";
+}
+
+CUcontext driver_current_context(void)
+{
+    CUcontext context = NULL;
+    return driver.context_current(&context) == CUDA_SUCCESS ? context : NULL;
+}
+
+void driver_pop_context(void)
+{
+    CUcontext popped;
+    driver.context_pop(&popped);
+}
+
+CUstreamCaptureMode driver_relax_capture_mode(void)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    driver.exchange_capture_mode(&mode);
+    return mode;
+}
+
+void driver_restore_capture_mode(CUstreamCaptureMode mode)
+{
+    driver.exchange_capture_mode(&mode);
+}

@@ -1,0 +1,48 @@
+#include "driver/library.h"
+
+#include <dlfcn.h>
+#include <stddef.h>
+
+RUNS_BEFORE_SANITIZERS static dlsym_function *libc_dlsym(void)
+{
+    return (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+}
+
+RUNS_BEFORE_SANITIZERS dlsym_function *library_next_dlsym(void)
+{
+    static dlsym_function *known;
+    dlsym_function *next = __atomic_load_n(&known, __ATOMIC_RELAXED);
+    if (!next) {
+        next = (dlsym_function *)libc_dlsym()(RTLD_NEXT, "dlsym");
+        __atomic_store_n(&known, next, __ATOMIC_RELAXED);
+    }
+    return next;
+}
+
+RUNS_BEFORE_SANITIZERS void *library_next_symbol(const char *name)
+{
+    // By libc's own dlsym: through another preload's, "next" could mean next after that one.
+    void *symbol = libc_dlsym()(RTLD_NEXT, name);
+    if (!symbol)
+        dlerror();
+    return symbol;
+}
+
+void *library_loaded_symbol(const char *library, const char *name)
+{
+    void *symbol = NULL;
+    void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+    if (handle) {
+        symbol = library_next_dlsym()(handle, name);
+        dlclose(handle);
+    }
+    dlerror();
+    return symbol;
+}
+
+void library_keep_loaded(const void *address)
+{
+    Dl_info library;
+    if (dladdr(address, &library) && !dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD))
+        dlerror();
+}

@@ -1,0 +1,103 @@
+#include "driver/nvml.h"
+
+#include "base/process.h"
+#include "driver/driver.h"
+#include "driver/library.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
+
+enum {
+    MAX_LISTED_PROCESSES = 256
+};
+
+static PER_PROCESS struct {
+    pthread_once_t once;
+    struct nvml table;
+    bool usable;
+    struct nvml_devices devices;
+    int owed_references;
+} state;
+
+static void load(void)
+{
+    struct nvml *nvml = &state.table;
+    nvml->library = dlopen(NVML_LIBRARY, RTLD_LAZY | RTLD_LOCAL);
+#define BIND(field, name) (nvml->field = (__typeof__(nvml->field))library_next_dlsym()(nvml->library, name))
+    state.usable = nvml->library && BIND(init, "nvmlInit_v2") && BIND(shutdown, "nvmlShutdown") &&
+                   BIND(count, "nvmlDeviceGetCount_v2") && BIND(by_index, "nvmlDeviceGetHandleByIndex_v2") &&
+                   BIND(by_bus_id, "nvmlDeviceGetHandleByPciBusId_v2") &&
+                   BIND(memory, "nvmlDeviceGetMemoryInfo") && BIND(minor, "nvmlDeviceGetMinorNumber") &&
+                   BIND(uuid, "nvmlDeviceGetUUID") &&
+                   BIND(processes, "nvmlDeviceGetComputeRunningProcesses_v3") && nvml->init() == NVML_OK;
+#undef BIND
+    dlerror();
+
+    struct nvml_devices *devices = &state.devices;
+    unsigned count = 0, room = sizeof devices->handles / sizeof(nvml_device);
+    if (state.usable && nvml->count(&count) == NVML_OK)
+        for (; devices->count < count && devices->count < room; devices->count++)
+            nvml->by_index(devices->count, &devices->handles[devices->count]);
+}
+
+const struct nvml *nvml_load(void)
+{
+    pthread_once(&state.once, load);
+    return state.usable ? &state.table : NULL;
+}
+
+const struct nvml_devices *nvml_devices(void)
+{
+    return &state.devices;
+}
+
+bool nvml_index_of(nvml_device device, unsigned *index)
+{
+    for (*index = 0; device && *index < state.devices.count; ++*index)
+        if (state.devices.handles[*index] == device)
+            return true;
+    return false;
+}
+
+void nvml_owe_references(int change)
+{
+    __atomic_fetch_add(&state.owed_references, change, __ATOMIC_RELAXED);
+}
+
+void nvml_settle_references(void)
+{
+    int owed = __atomic_exchange_n(&state.owed_references, 0, __ATOMIC_RELAXED);
+    for (; owed > 0; owed--)
+        state.table.init();
+    for (; owed < 0; owed++)
+        state.table.shutdown();
+}
+
+struct device_usage nvml_usage(int cuda_device)
+{
+    struct device_usage usage = {0};
+    const struct nvml *nvml = nvml_load();
+    char bus_id[32];
+    nvml_device device;
+    struct nvml_memory memory;
+    if (!nvml || driver.device_bus_id(bus_id, sizeof bus_id, cuda_device) ||
+        nvml->by_bus_id(bus_id, &device) || nvml->memory(device, &memory) ||
+        !nvml_index_of(device, &usage.index))
+        return usage;
+    usage.known = true;
+    usage.used = memory.used;
+    usage.free = memory.free;
+
+    struct nvml_process processes[MAX_LISTED_PROCESSES];
+    unsigned count = MAX_LISTED_PROCESSES;
+    if (nvml->processes(device, &count, processes) != NVML_OK)
+        return usage;
+    for (unsigned i = 0; i < count; i++) {
+        if (processes[i].pid == (unsigned)getpid() && processes[i].used_bytes <= memory.total) {
+            usage.lists_us = true;
+            usage.ours = processes[i].used_bytes;
+        }
+    }
+    return usage;
+}

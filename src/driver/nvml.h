@@ -1,0 +1,49 @@
+// NVML inside this process. Every call blocks while the process is checkpointed: see nvml_helper.h.
+#pragma once
+
+#include "driver/nvml_types.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct nvml {
+    int (*init)(void);
+    int (*shutdown)(void);
+    int (*count)(unsigned *count);
+    int (*by_index)(unsigned index, nvml_device *device);
+    int (*by_bus_id)(const char *bus_id, nvml_device *device);
+    int (*memory)(nvml_device device, struct nvml_memory *memory);
+    int (*minor)(nvml_device device, unsigned *minor);
+    int (*uuid)(nvml_device device, char *uuid, unsigned size);
+    int (*processes)(nvml_device device, unsigned *count, struct nvml_process *processes);
+    void *library;
+};
+
+// Loads and initialises it at the first call. NULL where it is missing.
+const struct nvml *nvml_load(void);
+
+// This process's handles, by NVML's index; NULL for a device that it may not use.
+struct nvml_devices {
+    unsigned count;
+    nvml_device handles[64];
+};
+
+// As they were at the load. It makes no NVML call, like the next two.
+const struct nvml_devices *nvml_devices(void);
+bool nvml_index_of(nvml_device device, unsigned *index);
+
+// Stands in for the server's nvmlInit (1) or nvmlShutdown (-1), which our own reference makes safe to put
+// off.
+void nvml_owe_references(int change);
+void nvml_settle_references(void);
+
+struct device_usage {
+    bool known;
+    bool lists_us;  // in a container NVML often shows the host's pids, or none
+    unsigned index; // NVML's, which need not be CUDA's
+    uint64_t ours;
+    uint64_t used;
+    uint64_t free;
+};
+
+struct device_usage nvml_usage(int cuda_device);

@@ -1,0 +1,1 @@
+shim_sources += files('gate.c', 'stub.S')

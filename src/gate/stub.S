@@ -1,0 +1,95 @@
+// The code that every driver call passes. It knows nothing of the call's signature.
+#include "gate/slot.h"
+#include <cet.h>
+
+// The longest calls take 16 arguments, 10 of them on the stack. The rest is a margin for later drivers.
+#define COPIED_WORDS 14
+
+    .text
+
+// Reached by a jump, with the slot in r11 and all else as the caller left it.
+    .globl gate_call
+    .hidden gate_call
+    .type gate_call, @function
+    .p2align 4
+gate_call:
+    .cfi_startproc
+    push %rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset %rbp, -16
+    mov %rsp, %rbp
+    .cfi_def_cfa_register %rbp
+    sub $80, %rsp
+    mov %rdi, (%rsp)
+    mov %rsi, 8(%rsp)
+    mov %rdx, 16(%rsp)
+    mov %rcx, 24(%rsp)
+    mov %r8, 32(%rsp)
+    mov %r9, 40(%rsp)
+    movq %xmm0, 48(%rsp)
+    movq %xmm1, 56(%rsp)
+    mov %r11, -8(%rbp)
+
+    mov %r11, %rdi
+    mov %rsp, %rsi
+    mov 8(%rbp), %rdx
+    call gate_enter
+    test %rax, %rax
+    jz .Lanswered
+    mov %rdx, -16(%rbp)
+
+    mov (%rsp), %rdi
+    mov 8(%rsp), %rsi
+    mov 16(%rsp), %rdx
+    mov 24(%rsp), %rcx
+    mov 32(%rsp), %r8
+    mov 40(%rsp), %r9
+    movq 48(%rsp), %xmm0
+    movq 56(%rsp), %xmm1
+
+    // Only where there may be any: on a coroutine's small stack, the words above may be unmapped.
+    mov -8(%rbp), %r11
+    cmpb $0, SLOT_STACK_ARGUMENTS_OFFSET(%r11)
+    je .Lcall
+    .set offset, 8 + 8 * COPIED_WORDS
+    .rept COPIED_WORDS
+    push offset(%rbp)
+    .set offset, offset - 8
+    .endr
+.Lcall:
+    call *%rax
+
+    mov -16(%rbp), %rdi
+    test %rdi, %rdi
+    jz .Lreturn
+    mov -8(%rbp), %rsi
+    mov %rax, %rdx
+    call gate_leave
+    jmp .Lreturn
+.Lanswered:
+    mov %rdx, %rax
+.Lreturn:
+    leave
+    .cfi_def_cfa %rsp, 8
+    ret
+    .cfi_endproc
+    .size gate_call, . - gate_call
+
+    .globl gate_spare_stubs
+    .hidden gate_spare_stubs
+    .type gate_spare_stubs, @function
+    .balign STUB_SIZE
+gate_spare_stubs:
+    .cfi_startproc
+    .set offset, 0
+    .rept SPARE_SLOT_COUNT
+    endbr64
+    lea gate_spare_slots + offset(%rip), %r11
+    jmp gate_call
+    .balign STUB_SIZE
+    .set offset, offset + 48
+    .endr
+    .cfi_endproc
+    .size gate_spare_stubs, . - gate_spare_stubs
+
+    .section .note.GNU-stack, "", @progbits
