@@ -1,0 +1,230 @@
+#include "ledger/blocks.h"
+
+#include "base/process.h"
+#include "ledger/record.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum {
+    SHARD_BITS = 6,
+    SHARD_COUNT = 1 << SHARD_BITS,
+    FIRST_BUCKET_COUNT = 16
+};
+
+// A hash table, chained through the entries' `link`. So is the list of entries to use again.
+struct shard {
+    _Alignas(64) pthread_mutex_t lock;
+    uint32_t *buckets;
+    uint32_t bucket_count;
+    uint32_t size;
+    uint32_t unused;
+    struct block_totals totals;
+};
+
+static PER_PROCESS struct shard shards[SHARD_COUNT];
+
+enum block_space block_space_of(unsigned kind)
+{
+    if (!block_kind_is_on_device(kind))
+        return SPACE_HOST;
+    return kind == BLOCK_ARRAY ? SPACE_ARRAY : kind == BLOCK_VMM ? SPACE_VMM : SPACE_DEVICE;
+}
+
+static uint64_t hash(uint64_t address)
+{
+    address *= UINT64_C(0x9e3779b97f4a7c15);
+    return (address ^ address >> 32) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static struct record_block *entry(uint32_t id)
+{
+    return record_entry(TABLE_BLOCKS, id);
+}
+
+static struct shard *lock_shard(uint64_t address)
+{
+    struct shard *shard = &shards[hash(address) >> (64 - SHARD_BITS)];
+    pthread_mutex_lock(&shard->lock);
+    return shard;
+}
+
+static uint32_t *bucket(const struct shard *shard, uint64_t address)
+{
+    return &shard->buckets[(hash(address) >> 26) & (shard->bucket_count - 1)];
+}
+
+// The link that leads to the block, or NULL.
+static uint32_t *find_link(const struct shard *shard, enum block_space space, uint64_t address)
+{
+    if (!shard->buckets)
+        return NULL;
+    for (uint32_t *link = bucket(shard, address); *link;) {
+        struct record_block *block = entry(*link);
+        if (block->address == address && block_space_of(block->kind) == space)
+            return link;
+        link = &block->link;
+    }
+    return NULL;
+}
+
+// `sign` is 1 or -1.
+static void count(struct shard *shard, const struct record_block *block, uint64_t sign)
+{
+    shard->size += sign;
+    if (!block_kind_is_on_device(block->kind) || block->flags & BLOCK_FREE_QUEUED)
+        return;
+    shard->totals.blocks += sign;
+    shard->totals.bytes += sign * block->size;
+    if (block->kind != BLOCK_POOL && block->kind != BLOCK_GRAPH)
+        shard->totals.unpooled_bytes += sign * block->size;
+    if (block->kind == BLOCK_MANAGED)
+        shard->totals.managed_blocks += sign;
+}
+
+static void remove_at(struct shard *shard, uint32_t *link)
+{
+    uint32_t id = *link;
+    struct record_block *block = entry(id);
+    RECORD_SET(block->sequence, block->sequence + 1);
+    count(shard, block, UINT64_MAX);
+    RECORD_SET(*link, block->link);
+    RECORD_SET(block->link, shard->unused);
+    shard->unused = id;
+}
+
+static void link_in(struct shard *shard, uint32_t id)
+{
+    struct record_block *block = entry(id);
+    uint32_t *head = bucket(shard, block->address);
+    RECORD_SET(block->link, *head);
+    *head = id;
+}
+
+// If there is no memory for more buckets, the chains just get longer.
+static void grow(struct shard *shard)
+{
+    uint32_t *old = shard->buckets, old_count = old ? shard->bucket_count : 0;
+    uint32_t new_count = old ? old_count * 2 : FIRST_BUCKET_COUNT;
+    uint32_t *buckets = calloc(new_count, sizeof *buckets);
+    if (!buckets)
+        return;
+    shard->buckets = buckets;
+    shard->bucket_count = new_count;
+    for (uint32_t i = 0; i < old_count; i++) {
+        for (uint32_t id = old[i], next; id; id = next) {
+            next = entry(id)->link;
+            link_in(shard, id);
+        }
+    }
+    free(old);
+}
+
+static void fill(struct record_block *to, const struct record_block *from)
+{
+    RECORD_SET(to->address, from->address);
+    RECORD_SET(to->size, from->size);
+    RECORD_SET(to->stream, from->stream);
+    RECORD_SET(to->time, from->time);
+    RECORD_SET(to->site, from->site);
+    RECORD_SET(to->thread, from->thread);
+    RECORD_SET(to->context, from->context);
+    RECORD_SET(to->pool, from->pool);
+    RECORD_SET(to->kind, from->kind);
+    RECORD_SET(to->device, from->device);
+    RECORD_SET(to->flags, from->flags);
+    RECORD_SET(to->sequence, to->sequence + 1);
+}
+
+bool blocks_add(const struct record_block *block)
+{
+    struct shard *shard = lock_shard(block->address);
+    uint32_t *stale = find_link(shard, block_space_of(block->kind), block->address);
+    if (stale)
+        remove_at(shard, stale);
+    if (shard->size * 2 >= shard->bucket_count)
+        grow(shard);
+
+    uint32_t id = shard->unused;
+    if (id)
+        shard->unused = entry(id)->link;
+    else if (shard->buckets)
+        id = record_append(TABLE_BLOCKS);
+    if (id) {
+        fill(entry(id), block);
+        link_in(shard, id);
+        count(shard, block, 1);
+    }
+    pthread_mutex_unlock(&shard->lock);
+    if (!id)
+        record_mark_partial("the record has no room for more blocks (VACATE_MAX_BLOCKS, or a full disk)");
+    return id != 0;
+}
+
+enum removal {
+    REMOVE_NOTHING,
+    REMOVE_UNLESS_QUEUED,
+    REMOVE_ALWAYS
+};
+
+static inline enum block_lookup look_up(enum block_space space, uint64_t address, struct record_block *block,
+                                        enum removal removal)
+{
+    struct shard *shard = lock_shard(address);
+    uint32_t *link = find_link(shard, space, address);
+    enum block_lookup found = BLOCK_UNKNOWN;
+    if (link) {
+        *block = *entry(*link);
+        found = block->flags & BLOCK_FREE_QUEUED ? BLOCK_IS_QUEUED : BLOCK_FOUND;
+        if (removal == REMOVE_ALWAYS || (removal == REMOVE_UNLESS_QUEUED && found == BLOCK_FOUND))
+            remove_at(shard, link);
+    }
+    pthread_mutex_unlock(&shard->lock);
+    return found;
+}
+
+enum block_lookup blocks_find(enum block_space space, uint64_t address, struct record_block *block)
+{
+    return look_up(space, address, block, REMOVE_NOTHING);
+}
+
+enum block_lookup blocks_take(enum block_space space, uint64_t address, struct record_block *block)
+{
+    return look_up(space, address, block, REMOVE_UNLESS_QUEUED);
+}
+
+void blocks_drop(const struct record_block *block)
+{
+    struct record_block dropped;
+    look_up(block_space_of(block->kind), block->address, &dropped, REMOVE_ALWAYS);
+}
+
+void blocks_sweep(bool (*visit)(const struct record_block *block, void *argument), void *argument)
+{
+    for (struct shard *shard = shards; shard < shards + SHARD_COUNT; shard++) {
+        pthread_mutex_lock(&shard->lock);
+        for (uint32_t i = 0; i < shard->bucket_count; i++) {
+            for (uint32_t *link = &shard->buckets[i]; *link;) {
+                if (visit(entry(*link), argument))
+                    remove_at(shard, link);
+                else
+                    link = &entry(*link)->link;
+            }
+        }
+        pthread_mutex_unlock(&shard->lock);
+    }
+}
+
+struct block_totals blocks_totals(void)
+{
+    struct block_totals totals = {0};
+    for (struct shard *shard = shards; shard < shards + SHARD_COUNT; shard++) {
+        pthread_mutex_lock(&shard->lock);
+        totals.blocks += shard->totals.blocks;
+        totals.bytes += shard->totals.bytes;
+        totals.unpooled_bytes += shard->totals.unpooled_bytes;
+        totals.managed_blocks += shard->totals.managed_blocks;
+        pthread_mutex_unlock(&shard->lock);
+    }
+    return totals;
+}

@@ -1,0 +1,134 @@
+#include "ledger/contexts.h"
+
+#include "base/process.h"
+#include "ledger/blocks.h"
+#include "ledger/record.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Finding needs no lock: a place is published by the store of its handle.
+static PER_PROCESS struct {
+    pthread_mutex_t lock;
+    struct context *places;
+    uint32_t places_used;
+    bool missed_one;
+} contexts;
+
+static uint32_t next_generation(uint64_t handle)
+{
+    for (uint32_t id = record_count(TABLE_CONTEXTS); id; id--) {
+        const struct record_context *earlier = record_entry(TABLE_CONTEXTS, id);
+        if (earlier->handle == handle)
+            return earlier->generation + 1;
+    }
+    return 1;
+}
+
+static struct context *add(const struct record_context *description)
+{
+    if (!contexts.places && !(contexts.places = calloc(MAX_LIVE_CONTEXTS, sizeof *contexts.places)))
+        return NULL;
+    uint32_t place = 0;
+    while (place < contexts.places_used && contexts.places[place].handle)
+        place++;
+    struct record_context entry = *description;
+    entry.generation = next_generation(entry.handle);
+    uint32_t id = place < MAX_LIVE_CONTEXTS ? record_append(TABLE_CONTEXTS) : 0;
+    if (!id)
+        return NULL;
+
+    struct context *context = &contexts.places[place];
+    context->entry = record_entry(TABLE_CONTEXTS, id);
+    size_t mark = sizeof entry.committed;
+    memcpy((char *)context->entry + mark, (char *)&entry + mark, sizeof entry - mark);
+    RECORD_SET(context->entry->committed, 1);
+    RECORD_SET(context->id, id);
+    RECORD_SET(context->device, (CUdevice)entry.device);
+    RECORD_SET(context->flags, entry.flags);
+    context->first_stack_limit = context->wanted_stack_limit = entry.stack_limit;
+    context->references = 0;
+    context->own_stream = NULL;
+    context->own_event = NULL;
+    RECORD_SET(context->handle, (CUcontext)entry.handle);
+    if (place == contexts.places_used)
+        RECORD_SET(contexts.places_used, place + 1);
+    return context;
+}
+
+struct context *contexts_add(const struct record_context *description)
+{
+    pthread_mutex_lock(&contexts.lock);
+    struct context *context = contexts_find((CUcontext)description->handle);
+    if (!context && !(context = add(description)))
+        RECORD_SET(contexts.missed_one, true);
+    pthread_mutex_unlock(&contexts.lock);
+    if (!context)
+        record_mark_partial("the record has no room for more contexts");
+    return context;
+}
+
+static bool ends_with_context(const struct record_block *block, void *id)
+{
+    return block->context == *(uint32_t *)id && block->kind != BLOCK_POOL && block->kind != BLOCK_GRAPH &&
+           block->kind != BLOCK_VMM;
+}
+
+void contexts_remove(struct context *context)
+{
+    blocks_sweep(ends_with_context, &context->id);
+    pthread_mutex_lock(&contexts.lock);
+    RECORD_SET_FLAG(context->entry->flags, CONTEXT_DESTROYED);
+    RECORD_SET(context->handle, NULL);
+    pthread_mutex_unlock(&contexts.lock);
+}
+
+struct context *contexts_find(CUcontext handle)
+{
+    for (uint32_t place = 0, used = RECORD_GET(contexts.places_used); handle && place < used; place++)
+        if (RECORD_GET(contexts.places[place].handle) == handle)
+            return &contexts.places[place];
+    return NULL;
+}
+
+static struct context *next_with(const struct context *previous, unsigned foreign)
+{
+    uint32_t used = RECORD_GET(contexts.places_used);
+    for (uint32_t place = previous ? previous - contexts.places + 1 : 0; place < used; place++) {
+        struct context *context = &contexts.places[place];
+        if (RECORD_GET(context->handle) && (RECORD_GET(context->flags) & CONTEXT_FOREIGN) == foreign)
+            return context;
+    }
+    return NULL;
+}
+
+struct context *contexts_next(const struct context *previous)
+{
+    return next_with(previous, 0);
+}
+
+struct context *contexts_find_primary(CUdevice device)
+{
+    FOR_EACH_CONTEXT (context)
+        if (RECORD_GET(context->flags) & CONTEXT_PRIMARY && RECORD_GET(context->device) == device)
+            return context;
+    return NULL;
+}
+
+struct context *contexts_find_for(const struct record_block *block)
+{
+    struct context *neighbour = NULL;
+    FOR_EACH_CONTEXT (context) {
+        if (RECORD_GET(context->id) == block->context)
+            return context;
+        if (!neighbour && RECORD_GET(context->device) == block->device)
+            neighbour = context;
+    }
+    return neighbour;
+}
+
+bool contexts_are_all_known(void)
+{
+    return !RECORD_GET(contexts.missed_one) && !next_with(NULL, CONTEXT_FOREIGN);
+}

@@ -1,0 +1,141 @@
+#include "ledger/vmm.h"
+
+#include "base/process.h"
+#include "ledger/blocks.h"
+
+#include <pthread.h>
+#include <search.h>
+#include <stdlib.h>
+
+// No handle of the driver's has this shape: it is neither a small number nor an address.
+#define MADE_UP_NAME (UINT64_C(0x7661) << 48)
+
+static PER_PROCESS struct {
+    pthread_mutex_t lock;
+    void *by_name;
+    void *by_address;
+    struct vmm_allocation *first;
+    uint64_t serial;
+} vmm;
+
+void vmm_lock(void)
+{
+    pthread_mutex_lock(&vmm.lock);
+}
+
+void vmm_unlock(void)
+{
+    pthread_mutex_unlock(&vmm.lock);
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    const struct vmm_allocation *a = left, *b = right;
+    return (a->name > b->name) - (a->name < b->name);
+}
+
+// Ranges that overlap are equal.
+static int compare_ranges(const void *left, const void *right)
+{
+    const struct vmm_mapping *a = left, *b = right;
+    return (a->address >= b->address + b->size) - (a->address + a->size <= b->address);
+}
+
+struct vmm_allocation *vmm_find(CUmemGenericAllocationHandle name)
+{
+    void **node = tfind(&(struct vmm_allocation){.name = name}, &vmm.by_name, compare_names);
+    return node ? *node : NULL;
+}
+
+static struct vmm_mapping *find_overlap(CUdeviceptr address, size_t size)
+{
+    void **node =
+        tfind(&(struct vmm_mapping){.address = address, .size = size}, &vmm.by_address, compare_ranges);
+    return node ? *node : NULL;
+}
+
+struct vmm_mapping *vmm_find_mapping(CUdeviceptr address)
+{
+    return find_overlap(address, 1);
+}
+
+struct vmm_allocation *vmm_first(void)
+{
+    return vmm.first;
+}
+
+bool vmm_name_again(struct vmm_allocation *allocation, CUmemGenericAllocationHandle handle)
+{
+    allocation->name = vmm_find(handle) ? MADE_UP_NAME | allocation->serial : handle;
+    if (!tsearch(allocation, &vmm.by_name, compare_names))
+        return false;
+    allocation->handle = handle;
+    allocation->references = 1;
+    return true;
+}
+
+struct vmm_allocation *vmm_add(CUmemGenericAllocationHandle handle, size_t size)
+{
+    struct vmm_allocation *allocation = malloc(sizeof *allocation);
+    if (!allocation)
+        return NULL;
+    *allocation = (struct vmm_allocation){.serial = ++vmm.serial, .size = size, .next = vmm.first};
+    if (!vmm_name_again(allocation, handle)) {
+        free(allocation);
+        return NULL;
+    }
+    if (vmm.first)
+        vmm.first->previous = allocation;
+    return vmm.first = allocation;
+}
+
+static void remove_if_unused(struct vmm_allocation *allocation)
+{
+    if (allocation->references || allocation->mappings)
+        return;
+    blocks_drop(&(struct record_block){.kind = BLOCK_VMM, .address = allocation->serial});
+    *(allocation->previous ? &allocation->previous->next : &vmm.first) = allocation->next;
+    if (allocation->next)
+        allocation->next->previous = allocation->previous;
+    free(allocation);
+}
+
+void vmm_release(struct vmm_allocation *allocation)
+{
+    if (--allocation->references == 0)
+        tdelete(allocation, &vmm.by_name, compare_names);
+    remove_if_unused(allocation);
+}
+
+bool vmm_map(struct vmm_allocation *allocation, CUdeviceptr address, size_t size, size_t offset)
+{
+    struct vmm_mapping *mapping = find_overlap(address, size) ? NULL : malloc(sizeof *mapping);
+    if (mapping) {
+        *mapping = (struct vmm_mapping){.address = address,
+                                        .size = size,
+                                        .offset = offset,
+                                        .allocation = allocation,
+                                        .next = allocation->mappings};
+        if (tsearch(mapping, &vmm.by_address, compare_ranges)) {
+            allocation->mappings = mapping;
+            return true;
+        }
+    }
+    free(mapping);
+    allocation->is_immovable = true;
+    return false;
+}
+
+void vmm_unmap(CUdeviceptr address, size_t size)
+{
+    for (struct vmm_mapping *mapping; size && (mapping = find_overlap(address, size));) {
+        tdelete(mapping, &vmm.by_address, compare_ranges);
+        struct vmm_allocation *allocation = mapping->allocation;
+        struct vmm_mapping **link = &allocation->mappings;
+        while (*link != mapping)
+            link = &(*link)->next;
+        *link = mapping->next;
+        free(mapping);
+        remove_if_unused(allocation);
+    }
+}
