@@ -1,0 +1,25 @@
+// Copies between the device and ordinary host memory, by several threads through small pinned buffers.
+// Pinning the whole copy would take longer than the copy, and unpinned memory copies several times slower.
+#pragma once
+
+#include <cuda.h>
+#include <stddef.h>
+
+struct copy_range {
+    CUdeviceptr device;
+    char *host;
+    size_t size;
+};
+
+enum copy_direction {
+    COPY_TO_HOST,
+    COPY_TO_DEVICE
+};
+
+// The context must be current. Progress shows in the record.
+CUresult copier_run(CUcontext context, enum copy_direction direction, const struct copy_range *ranges,
+                    size_t count);
+
+// Private memory in huge pages, kept out of forked children and core dumps. NULL if there is none.
+char *copier_map_host(size_t size);
+void copier_unmap_host(char *memory, size_t size);

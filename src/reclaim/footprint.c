@@ -1,0 +1,103 @@
+#include "reclaim/footprint.h"
+
+#include "base/units.h"
+#include "driver/driver.h"
+#include "driver/nvml.h"
+#include "ledger/blocks.h"
+#include "ledger/contexts.h"
+#include "ledger/pools.h"
+
+#define FOR_EACH_DEVICE(device)                                                                              \
+    for (struct record_device * (device) = record.header->devices;                                           \
+         (device) < record.header->devices + RECORD_MAX_DEVICES; (device)++)
+
+static void update_pool(struct record_pool *pool)
+{
+    CUmemoryPool handle = (CUmemoryPool)pool->handle;
+    cuuint64_t reserved, used, threshold;
+    if (driver.pool_attribute(handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved) ||
+        driver.pool_attribute(handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used) ||
+        driver.pool_attribute(handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &threshold))
+        return;
+    RECORD_SET(pool->reserved_bytes, reserved);
+    RECORD_SET(pool->used_bytes, used);
+    RECORD_SET(pool->release_threshold, threshold);
+}
+
+static void update_current_context(struct context *context)
+{
+    // The driver reserves a stack for every thread that the device can run at once.
+    size_t limit;
+    int processors, threads;
+    if (!driver.context_get_limit(&limit, CU_LIMIT_STACK_SIZE) &&
+        !driver.device_attribute(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, context->device) &&
+        !driver.device_attribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+                                 context->device)) {
+        RECORD_SET(context->entry->stack_limit, limit);
+        RECORD_SET(context->entry->local_bytes,
+                   subtract_or_zero(limit, context->first_stack_limit) * processors * threads);
+    }
+    cuuint64_t reserved, used;
+    if (!driver.graph_memory_attribute(context->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved) &&
+        !driver.graph_memory_attribute(context->device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used)) {
+        RECORD_SET(record.header->devices[context->device].graph_reserved_bytes, reserved);
+        RECORD_SET(record.header->devices[context->device].graph_used_bytes, used);
+    }
+}
+
+void footprint_update(void)
+{
+    for (uint32_t id = pools_next(0); id; id = pools_next(id))
+        update_pool(pools_entry(id));
+    FOR_EACH_CONTEXT (context) {
+        if (driver.context_push(context->handle) == CUDA_SUCCESS) {
+            update_current_context(context);
+            driver_pop_context();
+        }
+    }
+    RECORD_SET(record.header->refreshed, record_now());
+}
+
+struct footprint footprint_recorded(void)
+{
+    struct footprint footprint = {0};
+    for (uint32_t id = pools_next(0); id; id = pools_next(id)) {
+        const struct record_pool *pool = pools_entry(id);
+        footprint.reserved += pool->reserved_bytes;
+        footprint.idle += subtract_or_zero(pool->reserved_bytes, pool->used_bytes);
+    }
+    FOR_EACH_DEVICE (device) {
+        footprint.reserved += device->graph_reserved_bytes;
+        footprint.idle += subtract_or_zero(device->graph_reserved_bytes, device->graph_used_bytes);
+    }
+    for (uint32_t id = record_count(TABLE_CONTEXTS); id; id--) {
+        const struct record_context *context = record_entry(TABLE_CONTEXTS, id);
+        if (RECORD_GET(context->committed) && !(RECORD_GET(context->flags) & CONTEXT_DESTROYED)) {
+            footprint.local += context->local_bytes;
+            footprint.contexts += context->own_bytes;
+        }
+    }
+    return footprint;
+}
+
+uint64_t footprint_held(void)
+{
+    bool is_checkpointed = record.header->sleep.checkpointed, is_listed = false;
+    uint64_t listed = 0;
+    FOR_EACH_DEVICE (device) {
+        if (!RECORD_GET(device->committed))
+            continue;
+        struct device_usage usage = {0};
+        if (!is_checkpointed)
+            usage = nvml_usage((int)(device - record.header->devices));
+        RECORD_SET(device->process_bytes, usage.ours);
+        listed += usage.ours;
+        is_listed |= usage.lists_us;
+    }
+    if (is_listed || is_checkpointed)
+        return listed;
+    struct footprint footprint = footprint_recorded();
+    uint64_t known =
+        blocks_totals().unpooled_bytes + footprint.reserved + footprint.local + footprint.contexts;
+    return subtract_or_zero(known, record.header->sleep.moved_bytes);
+}

@@ -1,0 +1,20 @@
+// How much of the GPU the process takes, beyond the blocks in the ledger.
+#pragma once
+
+#include <stdint.h>
+
+struct footprint {
+    uint64_t reserved; // by pools and graph memory
+    uint64_t idle;     // of that, unused
+    uint64_t local;    // local memory that contexts have gained
+    uint64_t contexts;
+};
+
+// Asks the driver, and stores its figures in the record. Needs the claim.
+void footprint_update(void);
+
+// By the figures in the record.
+struct footprint footprint_recorded(void);
+
+// What nvidia-smi shows for the process, or where NVML does not list it, the sum of all that we know of.
+uint64_t footprint_held(void);
