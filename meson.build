@@ -25,9 +25,19 @@ includes = include_directories('src', 'include')
 
 # Each layer adds its files to shim_sources.
 shim_sources = []
-subdir('src/base')
-subdir('src/report')
-subdir('src/cli')
+foreach layer : ['base', 'driver', 'gate', 'ledger', 'report', 'cli', 'reclaim', 'control', 'hooks', 'intercept']
+  subdir('src' / layer)
+endforeach
+
+# nodelete: its threads and handlers outlive any dlclose. The entry point runs it as the NVML helper.
+shim = shared_library('vacate', shim_sources,
+  include_directories: includes,
+  dependencies: [cuda_headers, system_libraries],
+  gnu_symbol_visibility: 'hidden',
+  link_args: ['-Wl,--version-script=' + export_map_path, '-Wl,-z,now,-z,nodelete,-e,helper_entry'],
+  link_depends: export_map,
+  override_options: ['b_lto=false'],
+  install: true)
 
 if command_buildable
   command = executable('vacate', command_sources,

@@ -1,0 +1,38 @@
+// What the hooks have in common: putting blocks into the ledger, and taking them out.
+#pragma once
+
+#include "ledger/blocks.h"
+#include "ledger/contexts.h"
+#include "reclaim/frees.h"
+
+// The stream as the driver will take it, in a form that means the same to every function.
+CUstream track_explicit_stream(CUstream stream);
+
+// Notes a context that is new to us. NULL if the handle is, or if there is no room.
+struct context *track_context(CUcontext handle);
+struct context *track_current_context(void);
+struct context *track_stream_context(CUstream stream);
+
+// Describes the device in the record, the first time. False for one beyond what the record holds.
+bool track_device(CUdevice device);
+
+// Notes it as sharing if memory of `owner` has been opened to another device.
+void track_access(int owner, const CUmemAccessDesc *access, size_t count);
+
+// A block that this thread is allocating in the context, which may be NULL.
+struct record_block track_describe(enum block_kind kind, uint64_t address, uint64_t size,
+                                   const struct context *context);
+bool track_add(const struct record_block *block);
+
+// Whether an allocation that gave `result` should be tried again, because queued frees have made room.
+bool track_should_retry(CUresult result);
+void track_failed_allocation(CUresult result, enum block_kind kind, uint64_t size, int device);
+
+// Notes the block, or the failure, of an allocation in the current context. Returns `result`.
+CUresult track_allocation(CUresult result, enum block_kind kind, uint64_t address, uint64_t size,
+                          unsigned flags);
+
+// The whole of a free. `call` is the driver's function, which takes the address and perhaps the stream.
+typedef CUresult free_function(uint64_t address, CUstream stream);
+CUresult track_free(free_function *call, enum block_space space, uint64_t address, CUstream stream,
+                    enum free_style style);

@@ -1,0 +1,190 @@
+// Virtual memory management. The lock is held across each call, so the table always agrees with the driver.
+#include "ledger/vmm.h"
+
+#include "driver/driver.h"
+#include "gate/gate.h"
+#include "hooks/hooks.h"
+#include "hooks/tracking.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static vmm_handle drivers_handle(vmm_handle name)
+{
+    struct vmm_allocation *allocation = vmm_find(name);
+    return allocation ? allocation->handle : name;
+}
+
+// A handle that is not in the table could later be mistaken for the name of one that a sleep has replaced.
+static struct vmm_allocation *add_or_release(vmm_handle *handle, size_t size)
+{
+    struct vmm_allocation *allocation = vmm_add(*handle, size);
+    if (allocation)
+        *handle = allocation->name;
+    else
+        driver.vmm_release(*handle);
+    return allocation;
+}
+
+CUresult hook_vmm_create(vmm_handle *handle, size_t size, const CUmemAllocationProp *properties,
+                         unsigned long long flags)
+{
+    CUresult result = REAL(hook_vmm_create)(handle, size, properties, flags);
+    if (track_should_retry(result))
+        result = REAL(hook_vmm_create)(handle, size, properties, flags);
+    if (result && result != CUDA_ERROR_OUT_OF_MEMORY)
+        return result;
+    bool is_on_device =
+        properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE && track_device(properties->location.id);
+    int device = is_on_device ? properties->location.id : RECORD_NO_DEVICE;
+    track_failed_allocation(result, BLOCK_VMM, size, device);
+    if (result)
+        return result;
+
+    struct record_block block = track_describe(BLOCK_VMM, 0, size, track_current_context());
+    block.device = (uint8_t)device;
+    vmm_lock();
+    struct vmm_allocation *allocation = add_or_release(handle, size);
+    if (allocation) {
+        allocation->properties = *properties;
+        block.address = allocation->serial;
+        if (is_on_device)
+            track_add(&block);
+    }
+    vmm_unlock();
+    return allocation ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+// For handles to memory that is not ours: imports, and multicast groups.
+CUresult hook_vmm_import(vmm_handle *handle, void *source, uintptr_t detail)
+{
+    CUresult result = REAL(hook_vmm_import)(handle, source, detail);
+    if (result)
+        return result;
+    vmm_lock();
+    struct vmm_allocation *allocation = add_or_release(handle, 0);
+    if (allocation)
+        allocation->is_immovable = true;
+    vmm_unlock();
+    return allocation ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult hook_vmm_retain(vmm_handle *handle, void *address)
+{
+    vmm_lock();
+    struct vmm_mapping *mapping = vmm_find_mapping((CUdeviceptr)address);
+    struct vmm_allocation *allocation = mapping ? mapping->allocation : NULL;
+    // Frameworks ask this to tell VMM memory from what cuMemAlloc gave.
+    CUresult result = allocation && allocation->served_context ? CUDA_ERROR_INVALID_VALUE
+                                                               : REAL(hook_vmm_retain)(handle, address);
+    if (!result && allocation) {
+        if (allocation->references) {
+            driver.vmm_release(*handle);
+            allocation->references++;
+        } else if (!vmm_name_again(allocation, *handle)) {
+            driver.vmm_release(*handle);
+            result = CUDA_ERROR_OUT_OF_MEMORY;
+        }
+        *handle = allocation->name;
+    }
+    vmm_unlock();
+    return result;
+}
+
+CUresult hook_vmm_release(vmm_handle handle)
+{
+    vmm_lock();
+    struct vmm_allocation *allocation = vmm_find(handle);
+    CUresult result = allocation && allocation->references > 1
+                          ? CUDA_SUCCESS
+                          : REAL(hook_vmm_release)(drivers_handle(handle));
+    if (allocation && (!result || result == CUDA_ERROR_DEINITIALIZED))
+        vmm_release(allocation);
+    vmm_unlock();
+    return result;
+}
+
+CUresult hook_vmm_map(CUdeviceptr address, size_t size, size_t offset, vmm_handle handle,
+                      unsigned long long flags)
+{
+    vmm_lock();
+    struct vmm_allocation *allocation = vmm_find(handle);
+    CUresult result = REAL(hook_vmm_map)(address, size, offset, drivers_handle(handle), flags);
+    if (!result && allocation)
+        vmm_map(allocation, address, size, offset);
+    vmm_unlock();
+    return result;
+}
+
+CUresult hook_vmm_unmap(CUdeviceptr address, size_t size)
+{
+    vmm_lock();
+    CUresult result = REAL(hook_vmm_unmap)(address, size);
+    if (!result || result == CUDA_ERROR_DEINITIALIZED)
+        vmm_unmap(address, size);
+    vmm_unlock();
+    return result;
+}
+
+CUresult hook_vmm_map_array(CUarrayMapInfo *entries, unsigned count, CUstream stream)
+{
+    if (!entries || !count)
+        return REAL(hook_vmm_map_array)(entries, count, stream);
+    CUarrayMapInfo *copy = malloc(count * sizeof *copy);
+    if (!copy)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    memcpy(copy, entries, count * sizeof *copy);
+    vmm_lock();
+    for (unsigned i = 0; i < count; i++) {
+        struct vmm_allocation *allocation = vmm_find(copy[i].memHandle.memHandle);
+        if (allocation && copy[i].memOperationType == CU_MEM_OPERATION_TYPE_MAP) {
+            allocation->is_immovable = true;
+            copy[i].memHandle.memHandle = allocation->handle;
+        }
+    }
+    CUresult result = REAL(hook_vmm_map_array)(copy, count, stream);
+    vmm_unlock();
+    free(copy);
+    return result;
+}
+
+CUresult hook_vmm_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count)
+{
+    CUresult result = REAL(hook_vmm_set_access)(address, size, access, count);
+    vmm_lock();
+    struct vmm_mapping *mapping = result ? NULL : vmm_find_mapping(address);
+    if (mapping && mapping->allocation->properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        track_access(mapping->allocation->properties.location.id, access, count);
+    vmm_unlock();
+    return result;
+}
+
+CUresult hook_vmm_use_handle(void *output, vmm_handle handle, uintptr_t third, uintptr_t fourth)
+{
+    vmm_lock();
+    CUresult result = REAL(hook_vmm_use_handle)(output, drivers_handle(handle), third, fourth);
+    vmm_unlock();
+    return result;
+}
+
+// The lock is not held across these two, which wait for the other processes of the group.
+static vmm_handle look_up_handle(vmm_handle name)
+{
+    vmm_lock();
+    vmm_handle handle = drivers_handle(name);
+    vmm_unlock();
+    return handle;
+}
+
+CUresult hook_vmm_bind_multicast(vmm_handle group, size_t group_offset, vmm_handle handle, size_t offset,
+                                 size_t size, unsigned long long flags)
+{
+    return REAL(hook_vmm_bind_multicast)(look_up_handle(group), group_offset, look_up_handle(handle), offset,
+                                         size, flags);
+}
+
+CUresult hook_vmm_use_group(vmm_handle group, uintptr_t second, uintptr_t third, uintptr_t fourth,
+                            uintptr_t fifth)
+{
+    return REAL(hook_vmm_use_group)(look_up_handle(group), second, third, fourth, fifth);
+}
