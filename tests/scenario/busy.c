@@ -157,6 +157,7 @@ static void rest(void)
 static void conduct(void)
 {
     CHECK(cuCtxSetCurrent(context));
+    CUdeviceptr word = plain_block(sizeof(uint32_t));
     rest();
     say("ready");
     for (uint64_t random = WORKERS; hear();) {
@@ -168,6 +169,8 @@ static void conduct(void)
             sleep_ms(next_random(&random) % 50);
         } while (!told_to_stop());
         hear();
+        /* A synchronize alone would not wake the process. */
+        CHECK(cuMemsetD32(word, 0, 1));
         CHECK(cuCtxSynchronize());
         say("%u steps, %u stalled callbacks", steps, stalled_callbacks);
     }

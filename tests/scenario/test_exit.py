@@ -14,14 +14,14 @@ def test_a_clean_run_says_nothing_and_leaves_nothing(lab):
 def test_a_leak_is_reported_on_stderr(lab):
     process = lab.run("scenario/holders", "one_leak")
     assert process.stdout == "buffered"
-    assert "5.00 MiB" in process.stderr
+    assert "5 MiB in 1 block" in process.stderr
     assert "holders" in process.stderr
 
 
 def test_the_report_can_go_to_a_file_or_nowhere(lab):
     path = lab.folder / "report.txt"
     assert "MiB" not in lab.run("scenario/holders", "one_leak", env={"VACATE_REPORT": path}).stderr
-    assert "5.00 MiB" in path.read_text()
+    assert "5 MiB in 1 block" in path.read_text()
     assert lab.run("scenario/holders", "one_leak", env={"VACATE_REPORT": "none"}).stderr == ""
 
 
@@ -29,7 +29,7 @@ def test_an_unwritable_path_falls_back_to_stderr(lab):
     path = lab.folder / "missing" / "report.txt"
     process = lab.run("scenario/holders", "one_leak", env={"VACATE_REPORT": path})
     assert str(path) in logged(process, "warning")[0]
-    assert "5.00 MiB" in process.stderr
+    assert "5 MiB in 1 block" in process.stderr
 
 
 def test_failed_and_rescued_frees_are_kept_apart(lab):

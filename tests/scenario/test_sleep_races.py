@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import KIB, MIB
+from harness import KIB, MIB, wait_until
 from scenario.helpers import SLEEP_PATHS, figure, logged, mib, status_of
 
 SETTINGS = SLEEP_PATHS | {"fast-keep": SLEEP_PATHS["fast"] | {"VACATE_SLEEP_CONTEXT": "keep"}}
@@ -23,7 +23,7 @@ def request_sleeps(lab, server, count):
         for _ in range(count // CLIENTS):
             requests = [clients.submit(lab.vacate, "sleep", server.pid, status=None) for _ in range(CLIENTS)]
             assert all(request.result().returncode in (0, 1) for request in requests)
-            assert server.returncode is None
+            wait_until(lambda: status_of(lab, server.pid)["state"] != "asleep", "the next call")
     steps, stalled = re.findall(r"\d+", server.ask("stop"))
     assert stalled == "0", "a host callback waited for a thread that was parked"
     return int(steps)
