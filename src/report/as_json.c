@@ -212,6 +212,7 @@ static void write_site(struct json *json, const struct report *report, const str
     json_unsigned(json, "failed_bytes", site->entry.failed_bytes);
     write_if_known(json, "last_error", site->entry.last_error, site->entry.last_error);
     json_string(json, "thread", report->snapshot->threads[thread].entry.name);
+    json_bool(json, "several_threads", site->several_threads);
     json_bool(json, "caller_only", site->entry.flags & SITE_CALLER_ONLY);
     json_bool(json, "suppressed", row->suppressed);
     write_stack(json, report, row->id);

@@ -122,6 +122,8 @@ static void write_entry(const struct writer *writer, const struct list *list, co
         text_add(text, "%s in %" PRIu64 " %s%s, ", SIZE_TEXT(entry.bytes), entry.count,
                  list->of_frees ? "free" : "block", entry.count == 1 ? "" : "s");
     add_thread_name(writer, list->of_frees ? row->site->entry.last_thread : row->site->thread);
+    if (!list->of_frees && row->site->several_threads)
+        text_raw(text, " and others");
     if (list->of_failures)
         add_error(text, row->site->entry.last_error);
     text_raw(text, "\n");

@@ -62,6 +62,19 @@ static bool tells_something(const struct stack *stack, uint32_t index)
     return !starts_with_any(function + (function[0] == '<'), allocators);
 }
 
+// The depth without the frames that start every program or thread.
+static uint32_t depth_without_start_up(const struct stack *stack)
+{
+    uint32_t depth = stack->depth;
+    const char *outermost = depth ? stack->frames[depth - 1]->place.function : NULL;
+    if (depth > 1 && (!outermost || strcmp(outermost, "_start") == 0) &&
+        starts_with_any(module_name(stack->frames[depth - 2]), system_modules))
+        depth--;
+    while (depth > 1 && starts_with_any(module_name(stack->frames[depth - 1]), system_modules))
+        depth--;
+    return depth;
+}
+
 void stack_fold(struct stack *stack)
 {
     uint32_t all = stack->depth, kept = 0;
@@ -73,6 +86,7 @@ void stack_fold(struct stack *stack)
         }
     }
     stack->depth = kept ? kept : all;
+    stack->depth = depth_without_start_up(stack);
     stack->folded = all - stack->depth;
     uint32_t index = 0;
     while (index < stack->depth && !tells_something(stack, index))

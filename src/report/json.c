@@ -4,14 +4,20 @@
 
 #include <inttypes.h>
 
+static bool is_plain(uint32_t code)
+{
+    return code != '"' && code != '\\' && code != '<' &&
+           ((code >= ' ' && code < 0x7f) || !is_control_character(code));
+}
+
 static void add_quoted(struct text *text, const char *string)
 {
     text_raw(text, "\"");
     const char *plain = string;
     while (*string) {
-        uint32_t code;
-        size_t length = utf8_decode(string, &code);
-        if (length && !is_control_character(code) && code != '"' && code != '\\' && code != '<') {
+        uint32_t code = (unsigned char)*string;
+        size_t length = code < 0x80 ? 1 : utf8_decode(string, &code);
+        if (length && is_plain(code)) {
             string += length;
             continue;
         }

@@ -150,6 +150,7 @@ static void count_block(struct snapshot *snapshot, const struct record_block *bl
     use(&site->usage, block);
     if ((block->flags & BLOCK_SAMPLED) && block_kind_is_on_device(block->kind))
         hold(&site->sampled, block->size);
+    site->several_threads |= site->largest_block && thread != site->thread;
     if (block->size >= site->largest_block) {
         site->largest_block = block->size;
         site->thread = thread;

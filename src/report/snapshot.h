@@ -55,6 +55,7 @@ struct snapshot_site {
     struct usage usage;
     struct holding sampled; // the part of usage.live that was picked by chance
     uint32_t thread;        // of its largest block
+    bool several_threads;
     uint64_t largest_block;
 };
 

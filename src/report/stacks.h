@@ -29,8 +29,8 @@ struct frame {
     bool inlined;                       // into the next frame
 };
 
-// Innermost first. Frames of the driver, the CUDA runtime and the shim are left out, unless there are no
-// others.
+// Innermost first. Frames of the driver, the CUDA runtime, the shim and libc's start-up are left out, unless
+// there are no others.
 struct stack {
     const struct frame **frames;
     uint32_t depth;

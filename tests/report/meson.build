@@ -1,7 +1,7 @@
 # The tests read names and lines, whatever the build type.
 with_lines = ['debug=true']
 
-executable('workload', 'workload.c', dependencies: test_program, override_options: with_lines)
+executable('workload', 'workload.c', dependencies: test_program, export_dynamic: true, override_options: with_lines)
 executable('report_blocks', '../bench/report_blocks.c', dependencies: test_program, override_options: with_lines)
 
 add_languages('cpp', native: false)

@@ -136,7 +136,7 @@ def test_an_installed_shim_finds_the_command(lab, folder):
 )
 def test_without_a_working_command_frames_have_offsets_and_exported_names(lab, script):
     text = run_installed(lab, "usr/lib", script)
-    assert re.search(r"> workload\+0x[0-9a-f]+", text) and "__libc_start_main in libc" in text
+    assert re.search(r"> workload\+0x[0-9a-f]+", text) and "run_named_case in workload" in text
     assert ("took too long" in text) == bool(script)
 
 

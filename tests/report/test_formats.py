@@ -110,3 +110,13 @@ def test_top_and_frames_limit_the_text(lab):
 @pytest.mark.parametrize("flags", [["--format", "xml"], ["--top", "many"], ["--json", "--format", "html"]])
 def test_a_bad_flag_is_named(lab, flags):
     assert flags[0] in lab.vacate("report", Record().save(lab), *flags, status=2).stderr
+
+
+def test_a_site_of_several_threads_is_not_put_down_to_one(lab):
+    record = Record()
+    site = record.site(0x11)
+    record.block(2, site, thread=record.thread(b"large"))
+    record.block(1, site, thread=record.thread(b"small"))
+    assert (
+        '3 B in 2 blocks, thread "large" (5000) and others' in lab.vacate("report", record.save(lab)).stdout
+    )

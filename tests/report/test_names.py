@@ -95,3 +95,11 @@ def test_clang_needs_no_address_table(lab):
     libraries = [f"-L{lab.program('sim')}", "-lsupport", "-l:libcuda.so.1", "-lpthread", "-ldl"]
     subprocess.run([*build, *libraries, "-o", lab.folder / "server"], check=True)
     assert largest_site(lab, lab.folder / "server") == place_of("load_weights")
+
+
+@pytest.mark.unsanitized
+def test_stacks_end_at_main_or_the_thread_function(lab):
+    on_main, _, on_thread = sorted(
+        json_report(lab, start_leaking(lab).pid)["sites"], key=lambda site: site["thread"] == "worker"
+    )
+    assert [site["frames"][-1]["function"] for site in (on_main, on_thread)] == ["main", "serve"]

@@ -36,7 +36,8 @@ OWN_FRAME static void stage_input(void)
 
 static void *serve(void *context)
 {
-    pthread_setname_np(pthread_self(), getenv("THREAD_NAME") ? getenv("THREAD_NAME") : "worker");
+    const char *name = getenv("THREAD_NAME");
+    pthread_setname_np(pthread_self(), name ? name : "worker");
     CHECK(cuCtxSetCurrent(context));
     grow_cache();
     return NULL;

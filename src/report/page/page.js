@@ -28,7 +28,7 @@ function siteList(title, sites, noun, bytesOf, countOf, mayEstimate) {
     ["Size", (site) => (estimated(site) ? "\u2248 " : "") + size(bytesOf(site)), true],
     [noun, (site) => (estimated(site) ? "sampled" : count(countOf(site))), true],
     ["Site", stack],
-    ["Thread", (site) => site.thread],
+    ["Thread", (site) => site.thread + (site.several_threads ? " and others" : "")],
   ];
   return listed.length ? section(title, "", table(columns, listed)) : null;
 }

@@ -52,6 +52,7 @@ function timeline(report) {
   ].sort((a, b) => a.time - b.time);
   // Labels take the first of three rows that has room, and are left to the tooltip if none has.
   const rowEnds = [0, 0, 0];
+  const groups = [];
   for (const flag of flags) {
     const [at, length] = [x(flag.time), 6.2 * flag.label.length + 6];
     const from = at + length > width ? at - length : at;
@@ -67,8 +68,10 @@ function timeline(report) {
       rowEnds[row] = from + length;
       group.append(svg("text", { x: from + 4, y: level }, flag.label));
     }
-    chart.append(group);
+    groups.push(group);
   }
+  // A label is drawn over the lines of later flags, which may cross it.
+  chart.append(...groups.reverse());
 
   const key = (name, words) => [html("span", { class: name }, "\u25a0 "), words, "\u2003"];
   return section("Device memory over time", [key("live", "held"), key("idle", "idle in pools"), key("asleep", "asleep")], chart);
