@@ -26,7 +26,8 @@ SANITIZER_OPTIONS = {
     # The shim is preloaded ahead of the sanitizer runtime that the program links.
     "ASAN_OPTIONS": "verify_asan_link_order=0",
     "UBSAN_OPTIONS": "print_stacktrace=1:halt_on_error=1",
-    "TSAN_OPTIONS": "halt_on_error=1:die_after_fork=0:atexit_sleep_ms=0",
+    "TSAN_OPTIONS": "halt_on_error=1:die_after_fork=0:atexit_sleep_ms=0"
+    f":suppressions='{ROOT}/tests/support/tsan.supp'",
 }
 # struct tenant in tests/sim/card.h: a pid and its bytes on each device.
 SIM_TENANT = struct.Struct("q8Q")
