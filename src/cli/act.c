@@ -30,7 +30,7 @@ static void show_progress(struct job *job, const struct target *target, const st
     struct text line = {0};
     text_add(&line, "%d: %s, %s", (int)target->pid, job->verb, DURATION_TEXT(waited));
     if (*sleep->waiting_for)
-        text_add(&line, ": %s", sleep->waiting_for);
+        text_add(&line, ": waiting for %s", sleep->waiting_for);
     else if (sleep->progress_total)
         text_add(&line, ": copied %s of %s", SIZE_TEXT(sleep->progress_bytes),
                  SIZE_TEXT(sleep->progress_total));
@@ -50,8 +50,8 @@ static bool waiting(const struct target *target, uint64_t waited, void *argument
         show_progress(job, target, &sleep, waited);
     } else if (!job->has_noted_delay && (*sleep.waiting_for || waited > quiet_wait)) {
         job->has_noted_delay = true;
-        command_note("still waiting for process %d%s%s", (int)target->pid, *sleep.waiting_for ? ": " : "",
-                     sleep.waiting_for);
+        command_note("still waiting for process %d%s%s", (int)target->pid,
+                     *sleep.waiting_for ? ": it needs " : "", sleep.waiting_for);
     }
     uint64_t grace = 0;
     if (job->request.action == ACTION_WAKE)

@@ -51,9 +51,9 @@ static bool keeps_waiting(const struct exchange *exchange)
         return true;
     const char *cause = target->record->sleep.waiting_for;
     int cause_size = (int)sizeof target->record->sleep.waiting_for;
-    return reply_set(exchange->reply, OUTCOME_FAILED, "no answer within %.1f s (%.*s)",
-                     (double)waited / SECOND, cause_size,
-                     *cause ? cause : "it is busy with another request, or frozen");
+    return reply_set(exchange->reply, OUTCOME_FAILED, "no answer within %.1f s: it is %s%.*s",
+                     (double)waited / SECOND,
+                     *cause ? "waiting for " : "busy with another request, or frozen", cause_size, cause);
 }
 
 // A descriptor that pins the socket, so that it can't be swapped for a link to another service's.

@@ -91,7 +91,7 @@ static void add_sleep(struct text *text, const struct record_sleep *sleep)
         text_line(text, "Last woken by: %s", sleep->woken_by);
     if (*sleep->waiting_for) {
         terminal_style(text, STYLE_BAD);
-        text_add(text, "Its wake is held up: %s", sleep->waiting_for);
+        text_add(text, "Its wake is waiting for %s", sleep->waiting_for);
         terminal_style(text, STYLE_PLAIN);
         text_raw(text, "\n");
     }

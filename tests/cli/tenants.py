@@ -81,10 +81,14 @@ def on_terminal(lab, *args, env=None):
         os.close(ours)
 
 
+def simulator_files(lab):
+    return [path for path in lab.program("sim").glob("*.so*") if path.is_file()]
+
+
 def share_with_nobody(lab):
     """Copy the programs to where any user can run them, and give the record folder away."""
     lab.folder.chmod(0o777)
-    sources = [lab.command, lab.shim, lab.program("cli/tenant"), *lab.program("sim").glob("*.so.1")]
+    sources = [lab.command, lab.shim, lab.program("cli/tenant"), *simulator_files(lab)]
     for source in sources:
         shutil.copy(source, lab.folder)
     lab.command, lab.shim = lab.folder / "vacate", lab.folder / "libvacate.so"

@@ -70,7 +70,7 @@ def test_wake_shows_what_it_waits_for_and_goes_on_when_there_is_room(lab):
     with on_terminal(lab, "wake", server.pid) as read_until:
         reason = wait_until(lambda: status_of(lab, server.pid)["sleep"]["waiting_for"], "the delay")
         assert f"\r\x1b[?7l{server.pid}: wake, " in read_until(reason)
-        assert f"Its wake is held up: {reason}" in lab.vacate("status", server.pid).stdout
+        assert f"Its wake is waiting for {reason}" in lab.vacate("status", server.pid).stdout
         hog.finish()
         read_until("0 B -> 590 MiB")
 

@@ -29,18 +29,23 @@ def test_rows_explain_the_figure_of_nvml(lab):
         "plain": GIB,
         "vmm": 256 * MIB,
         "pool": 512 * MIB,
-        "pool_idle": 2 * GIB,
         "graph_idle": 128 * MIB,
     }
     assert device["rows"].items() >= expected.items()
+    # The estimate of fragmentation can be out by one piece of the pool.
+    assert device["rows"]["pool_idle"] + device["rows"]["pool_fragmented"] == 2 * GIB
+    assert device["rows"]["pool_fragmented"] <= 32 * MIB
     assert device["rows"]["contexts"] == 526 * MIB
     assert device["rows"]["local"] > 3 * GIB
     assert device["rows"]["other"] + device["excess_bytes"] < device["held_bytes"] / 100
-    assert advice_in(status) == {
-        "trim": 2 * GIB + 128 * MIB,
-        "deep_trim": device["rows"]["local"],
-        "sleep": device["held_bytes"],
-    }
+    assert (
+        advice_in(status).items()
+        >= {
+            "trim": device["rows"]["pool_idle"] + 128 * MIB,
+            "deep_trim": device["rows"]["local"],
+            "sleep": device["held_bytes"],
+        }.items()
+    )
 
 
 def test_text_names_rows_contexts_and_the_next_step(lab):

@@ -11,7 +11,7 @@ import subprocess
 import sys
 
 import pytest
-from cli.tenants import greet, only, tell
+from cli.tenants import greet, only, simulator_files, tell
 from harness import MIB, ROOT, wait_until
 
 pytestmark = pytest.mark.timeout(900)
@@ -61,7 +61,7 @@ def do_the_main_job(lab, command, program=None, enter=()):
 
 def check_the_extras(prefix):
     assert [name for name in EXTRAS if not (prefix / name).is_file()] == []
-    environment = os.environ | {"PKG_CONFIG_PATH": str(only(prefix.glob("lib*/**/vacate.pc")).parent)}
+    environment = os.environ | {"PKG_CONFIG_PATH": str(only(prefix.glob("lib/**/vacate.pc")).parent)}
     assert succeed("pkg-config", "--libs", "vacate", env=environment).split() == ["-ldl"]
     flags = succeed("pkg-config", "--cflags", "--libs", "vacate", env=environment).split()
     source = "#include <vacate.h>\nint main(void) { return !vacate_is_present(); }"
@@ -109,11 +109,11 @@ def test_an_install_does_the_main_job(lab, install):
 def test_a_package_runs_on_nothing_but_the_old_glibc(lab, install, tmp_path):
     shutil.copytree(f"{os.environ['PACKAGE_SYSROOT']}/lib64", tmp_path / "lib64", symlinks=True)
     assert (tmp_path / "lib64" / "libc.so.6").resolve().name == "libc-2.28.so"
-    for source in [lab.program("cli/tenant"), *lab.program("sim").glob("*.so.1")]:
-        shutil.copy(source, tmp_path)
+    for source in simulator_files(lab):
+        shutil.copy(source, tmp_path / "lib64")
+    shutil.copy(lab.program("cli/tenant"), tmp_path)
     for name in ("proc", "dev"):
         (tmp_path / name).mkdir()
-    lab.env["LD_LIBRARY_PATH"] = "/"
     command = install(lab) / "bin" / "vacate"
 
     as_root, as_user = (
