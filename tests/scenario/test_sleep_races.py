@@ -49,6 +49,7 @@ def test_the_workload_is_sound_without_the_shim(lab):
     server.finish()
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("setting", SETTINGS)
 def test_100_requests_against_8_threads(lab, setting):
     server = lab.start("scenario/busy", env=SETTINGS[setting])

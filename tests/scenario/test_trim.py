@@ -7,8 +7,6 @@ import time
 import pytest
 from scenario.helpers import expect, figure, load, logged, start_server, trim_by_signal
 
-pytestmark = pytest.mark.concurrent
-
 
 @pytest.mark.parametrize(
     ("case", "env"),
@@ -19,11 +17,13 @@ pytestmark = pytest.mark.concurrent
         ("waits_for_a_capture_to_end", {}),
     ],
 )
+@pytest.mark.concurrent
 def test_trim(lab, case, env):
     assert not logged(lab.run("scenario/trim", case, env=env), "warning")
 
 
 @pytest.mark.parametrize("devices", [1, pytest.param(4, marks=pytest.mark.sim_only)])
+@pytest.mark.concurrent
 def test_one_signal_trims_every_pool(lab, devices):
     process = lab.start("scenario/trim", "every_pool_on_every_device", env={"SIM_DEVICES": devices})
     process.wait_stdout("trimmed")
@@ -54,6 +54,7 @@ def test_a_pool_that_cannot_be_queried_is_skipped(lab):
     load(server, 256).finish()
 
 
+@pytest.mark.concurrent
 def test_idle_trim_waits_for_work_to_stop_and_ignores_health_checks(lab):
     process = lab.start("scenario/trim", "works_and_then_idles", env={"VACATE_IDLE_TRIM": "2s"})
     process.wait_stdout("working")
@@ -68,6 +69,7 @@ def test_idle_trim_waits_for_work_to_stop_and_ignores_health_checks(lab):
 
 
 @pytest.mark.parametrize("case", ["one_thread_captures_globally", "three_threads_capture_locally"])
+@pytest.mark.concurrent
 def test_1000_signals_break_no_capture(lab, case):
     process = lab.start("scenario/trim", case)
     process.wait_stdout("capturing")
