@@ -1,5 +1,6 @@
 """From a pid or a path to a record and its socket, and each way in which that can fail."""
 
+import fcntl
 import os
 import select
 import signal
@@ -209,3 +210,15 @@ def test_another_user_is_told_of_the_permission(lab):
 def test_a_server_that_hides_its_mappings_is_found_in_the_folder(lab):
     server = greet(lab.start(share_with_nobody(lab), **NOBODY), "start_cuda", "undumpable")
     assert status_of(lab, server.pid, **NOBODY).items() >= {"state": "awake", "refreshed": True}.items()
+
+
+def test_a_record_that_is_cut_while_in_use_is_no_crash(lab):
+    tenant(lab)
+    copy = lab.folder / "copy.vacate"
+    copy.write_bytes(only(lab.vacate_dir.glob("*.vacate")).read_bytes())
+    with copy.open("r+b") as record, listen_at(lab.folder / "copy.sock") as listener:
+        fcntl.flock(record, fcntl.LOCK_SH)
+        command = lab.start(lab.command, "trim", copy, shim=False)
+        with listener.accept()[0]:
+            record.truncate(0)
+            assert "cut short while it was being read" in command.finish(1).stderr

@@ -17,8 +17,8 @@ def generate(lab, kind, template):
 
 
 def test_version(lab):
-    projects = json.loads((lab.build / "meson-info" / "intro-projectinfo.json").read_text())
-    assert lab.vacate("--version").stdout == f"vacate {projects['version']}\n"
+    name, version = lab.vacate("--version").stdout.split()
+    assert f"project('{name}', 'c',\n  version: '{version}'" in (ROOT / "meson.build").read_text()
 
 
 def test_overview_lists_the_public_subcommands(lab):
