@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define AT(field) offsetof(struct options, field)
 
@@ -113,6 +114,21 @@ void options_load(void)
         const char *text = secure_getenv(spec->variable);
         if (text && *text && !option_parse(spec, text, &options))
             snprintf(rejected[i], sizeof rejected[i], "%s", text);
+    }
+}
+
+void options_anchor_paths(void)
+{
+    for (size_t i = 0; i < option_count; i++) {
+        char *path = (char *)&options + option_specs[i].offset, anchored[2 * OPTION_PATH_SIZE];
+        int word;
+        if (option_specs[i].type != OPTION_PATH || !*path || *path == '/' ||
+            (path == options.report && parse_choice(path, "stderr|none", &word)) ||
+            !getcwd(anchored, OPTION_PATH_SIZE))
+            continue;
+        size_t length = strlen(anchored);
+        snprintf(anchored + length, sizeof anchored - length, "/%s", path);
+        parse_path(anchored, path);
     }
 }
 

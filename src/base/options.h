@@ -14,7 +14,7 @@ enum sleep_context {
     SLEEP_CONTEXT_RELEASE,
     SLEEP_CONTEXT_KEEP
 };
-enum stacks {
+enum stack_choice {
     STACKS_SAMPLED,
     STACKS_ALL,
     STACKS_OFF
@@ -84,6 +84,9 @@ const char *option_accepts(const struct option_spec *spec);
 
 // Reads the environment. A bad value leaves the default, and is kept for options_warn.
 void options_load(void);
+
+// Makes relative paths absolute, since the server may change its working folder.
+void options_anchor_paths(void);
 
 // One warning for each bad value. Apart from the loading, so that a process without CUDA stays silent.
 void options_warn(void);

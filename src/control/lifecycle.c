@@ -38,6 +38,7 @@ static void configure(void)
 {
     options_load();
     process_shim_path();
+    options_anchor_paths();
     // Of two copies of the shim, only the first acts.
     void *first = library_next_dlsym()(RTLD_DEFAULT, "vacate_api_1");
     if (first && !process_address_is_ours(first))
@@ -86,7 +87,7 @@ static void start(void)
         return;
     }
     threads_start();
-    signal_take();
+    signal_take(true);
     register_wind_down();
     actions_on_sleep(register_wind_down);
     __atomic_store_n(&lifecycle.started_in, getpid(), __ATOMIC_RELEASE);
@@ -146,7 +147,7 @@ __attribute__((constructor)) static void at_load(void)
 {
     int saved_errno = errno;
     if (lifecycle_is_enabled()) {
-        signal_take();
+        signal_take(false);
         pthread_atfork(NULL, NULL, in_forked_child);
         // Unlike atexit, this is not tied to our library, and so runs after other libraries' destructors.
         on_exit(finish, NULL);

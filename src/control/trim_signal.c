@@ -21,6 +21,7 @@ typedef sighandler_t signal_function(int signal, sighandler_t handler);
 
 static int taken_signal;
 static pid_t owner;
+static bool is_needed;
 static bool is_changing;
 static struct sigaction servers_action;
 static uint64_t servers_handler;
@@ -68,7 +69,10 @@ static int install_for(const struct sigaction *action)
     }
     ours.sa_flags = (int)(((unsigned)ours.sa_flags | SA_SIGINFO) & ~SA_RESETHAND);
     ours.sa_sigaction = handle;
-    if (next_sigaction()(taken_signal, &ours, NULL))
+    // Only a signal that is really ignored stays so across an exec, and until CUDA starts we have no use for
+    // it.
+    bool stays_ignored = action->sa_handler == SIG_IGN && !is_needed;
+    if (next_sigaction()(taken_signal, stays_ignored ? action : &ours, NULL))
         return -1;
     servers_action = *action;
     __atomic_store_n(&servers_handler,
@@ -115,13 +119,14 @@ RUNS_BEFORE_SANITIZERS static bool is_ours(int signal)
     return signal && signal == __atomic_load_n(&taken_signal, __ATOMIC_ACQUIRE) && getpid() == owner;
 }
 
-void signal_take(void)
+void signal_take(bool cuda_has_started)
 {
     struct sigaction current;
     if (!options.signal)
         return;
     sigset_t mask;
     begin_change(&mask);
+    is_needed = cuda_has_started;
     if (!owner)
         owner = getpid();
     __atomic_store_n(&taken_signal, options.signal, __ATOMIC_RELEASE);
@@ -133,7 +138,9 @@ void signal_take(void)
 void signal_after_fork(void)
 {
     owner = getpid();
-    is_changing = false;
+    is_changing = is_needed = false;
+    if (servers_action.sa_handler == SIG_IGN)
+        install_for(&servers_action);
 }
 
 EXPORTED RUNS_BEFORE_SANITIZERS int sigaction(int signal, const struct sigaction *action,

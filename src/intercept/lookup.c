@@ -80,15 +80,6 @@ RUNS_BEFORE_SANITIZERS static bool is_runtime_free(const char *name)
     return !*prefix && (!*name || strcmp(name, "Async") == 0 || strcmp(name, "Async_ptsz") == 0);
 }
 
-static bool leads_to_gpu_library(const char *name, void *function)
-{
-    if (is_runtime_free(name))
-        return true;
-    // Another preload may have put its wrapper in the place of the driver's function.
-    void *real = library_gpu_symbol(name);
-    return real && (real == function || exports_find(name).slot);
-}
-
 // What dlsym's stub gets back in rax and rdx: the answer, or else the function to jump to.
 struct verdict {
     void *answer;
@@ -112,7 +103,8 @@ static struct verdict look_up(void *handle, const char *name)
             bypass_note(name);
         return (struct verdict){NULL, next};
     }
-    if (!leads_to_gpu_library(name, function))
+    // Any other library may have a function of the same name.
+    if (!is_runtime_free(name) && function != library_gpu_symbol(name))
         return (struct verdict){NULL, next};
     return (struct verdict){stub_for(name, function, true), NULL};
 }
