@@ -1,0 +1,12 @@
+executable('server', 'server.c', 'children.c', 'descriptors.c', 'load.c', dependencies: scenario_program)
+executable('plugin_host', 'plugin_host.c', include_directories: includes, dependencies: test_program_unlinked)
+
+foreach name : ['first', 'second']
+  shared_library(name, 'plugin.c', c_args: '-DENTRY=run_' + name, dependencies: test_program)
+endforeach
+
+foreach name, chains : {'chaining': 1, 'direct': 0}
+  shared_library(name, 'interposer.c',
+    c_args: '-DCHAINS=@0@'.format(chains),
+    dependencies: [cuda_headers, system_libraries])
+endforeach

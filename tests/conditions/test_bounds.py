@@ -1,0 +1,99 @@
+"""How much the shim keeps: in memory, in a record, and in the record folder."""
+
+import re
+from pathlib import Path
+
+import pytest
+from conditions.serving import Server, record_of
+from harness import KIB
+from scenario.helpers import figure, report_of
+
+pytestmark = pytest.mark.sim_only
+
+KEPT_RECORDS = 20
+
+
+def private_bytes(server):
+    summary = Path(f"/proc/{server.pid}/smaps_rollup").read_text()
+    return int(re.search(r"^Anonymous: +(\d+) kB", summary, re.MULTILINE)[1]) * KIB
+
+
+class Ledger:
+    """The record, and the heap that a server has beyond that of a twin without the shim."""
+
+    def __init__(self, lab):
+        self.server, self.twin = Server(lab), Server(lab, preload=[])
+
+    def size(self):
+        return record_of(self.server).stat().st_size + private_bytes(self.server) - private_bytes(self.twin)
+
+    def growth(self, command):
+        before = self.size()
+        self.server.tell(command)
+        self.twin.tell(command)
+        return self.size() - before
+
+
+# A sanitizer's allocator pads and holds back memory.
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("blocks", [66_000, 200_000])  # the first is just past a doubling of the index
+def test_a_live_block_costs_at_most_128_bytes(lab, blocks):
+    ledger = Ledger(lab)
+    cost = ledger.growth(f"hold_blocks {blocks}") / blocks
+    assert ledger.server.totals().items() >= {"live_blocks": blocks + 1, "partial": 0}.items()
+    figure(f"ledger: {cost:.0f} bytes a block at {blocks:,} live blocks")
+    assert 32 <= cost <= 128
+
+
+@pytest.mark.unsanitized
+def test_the_ledger_is_flat_under_churn(lab):
+    ledger = Ledger(lab)
+    ledger.growth("hold_blocks 2000")
+    ledger.growth("replace_blocks 200000")
+    pairs = 1_000_000
+    assert ledger.growth(f"replace_blocks {pairs}") < pairs / 4  # a leak of one byte a pair would show
+    assert ledger.server.totals()["live_blocks"] == 2001
+
+
+@pytest.mark.parametrize("fast_sleep", ["no", "yes"])
+def test_past_max_blocks_totals_are_partial_and_the_server_goes_on(lab, fast_sleep):
+    server = Server(lab, env={"VACATE_MAX_BLOCKS": 5000, "VACATE_FAST_SLEEP": fast_sleep})
+    server.tell("hold_blocks 4900")
+    assert server.totals().items() >= {"live_blocks": 4901, "partial": 0}.items()
+    server.tell("hold_blocks 5000", "replace_blocks 1000")
+    assert server.totals()["partial"]
+    assert server.totals()["live_blocks"] <= 5000
+    assert report_of(lab, server.pid)["totals"]["partial"]
+    assert "lower bounds" in lab.vacate("report", server.pid).stdout
+    assert "lower bounds" in lab.vacate("status", server.pid).stdout
+    server.check_sleep()
+    server.tell("free_blocks")
+    assert server.totals().items() >= {"live_blocks": 1, "partial": 1}.items()
+    server.check_all_features()
+    server.finish(warning="VACATE_MAX_BLOCKS")
+
+
+def test_only_the_newest_records_of_killed_servers_are_kept(lab):
+    running = Server(lab)
+    unrelated = lab.vacate_dir / "notes.vacate"
+    unrelated.write_text("the operator's")
+    others = set(lab.vacate_dir.iterdir())
+    records = []
+    for _ in range(KEPT_RECORDS + 4):
+        server = Server(lab)
+        records.append(record_of(server))
+        server.process.kill()
+
+    # Each start clears up, and a clean exit leaves nothing of its own.
+    Server(lab).finish()
+    assert set(lab.vacate_dir.iterdir()) == others | set(records[-KEPT_RECORDS:])
+    assert report_of(lab, server.pid)["totals"]["live_blocks"] == 1
+    running.check_command()
+
+
+def test_the_record_of_a_server_that_leaked_is_kept(lab):
+    server = Server(lab)
+    server.tell("hold_blocks 3")
+    server.finish()
+    assert list(lab.vacate_dir.iterdir()) == [record_of(server)]
+    assert report_of(lab, server.pid)["totals"]["live_blocks"] == 3

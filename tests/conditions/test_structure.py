@@ -1,0 +1,85 @@
+"""What the shim links and exports, and which layer may use which."""
+
+import re
+import subprocess
+
+import pytest
+from harness import ROOT
+
+# From the top. A layer may include itself and those after it, and only the command includes cli.
+LAYERS = ["intercept", "hooks", "control", "reclaim", "cli", "report", "ledger", "gate", "driver", "base"]
+GPU_FUNCTION = r"(?:cu|cuda|nvml)[A-Z]\w*"
+COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
+
+
+def sources(layer):
+    found = sorted((ROOT / "src" / layer).rglob("*.[chS]"))
+    assert found
+    return found
+
+
+def readelf(option, path):
+    return subprocess.run(
+        ["readelf", "--wide", option, path], capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_every_folder_is_a_layer():
+    assert {path.name for path in (ROOT / "src").iterdir() if path.is_dir()} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_includes_point_down(layer):
+    allowed = {layer} | set(LAYERS[LAYERS.index(layer) :]) - {"cli"}
+    wrong = [
+        f"{path.name} includes {header}"
+        for path in sources(layer)
+        for header in re.findall(r'^\s*#\s*include ["<](.+/.+)[">]', path.read_text(), re.MULTILINE)
+        if header.split("/")[0] in {*LAYERS, ".."} - allowed
+    ]
+    assert wrong == []
+
+
+@pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer != "driver"])
+def test_only_the_driver_layer_calls_the_gpu_by_name(layer):
+    calls = [
+        f"{path.name} calls {name}"
+        for path in sources(layer)
+        for name in re.findall(rf"\b({GPU_FUNCTION})\s*\(", COMMENT_OR_LITERAL.sub(" ", path.read_text()))
+    ]
+    assert calls == []
+
+
+def test_no_gpu_function_is_bound_by_the_loader(lab):
+    """In the shim, such a call would come back in through its own export."""
+    for binary in (lab.shim, lab.command):
+        relocations = readelf("--relocs", binary)
+        assert re.search(r" getpid\b| malloc\b", relocations)
+        assert re.findall(rf" ({GPU_FUNCTION})", relocations) == []
+
+
+@pytest.mark.unsanitized
+def test_the_shim_needs_only_the_c_library(lab):
+    dynamic = readelf("--dynamic", lab.shim)
+    needed = set(re.findall(r"\(NEEDED\).*\[(.+)\]", dynamic))
+    assert {"libc.so.6"} <= needed <= {"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}
+    assert not re.search("RPATH|RUNPATH|TEXTREL", dynamic)
+
+
+def test_the_shim_does_not_make_the_servers_stack_executable(lab):
+    assert re.search(r"GNU_STACK.* RW +0x", readelf("--segments", lab.shim))
+
+
+@pytest.mark.unsanitized
+def test_the_shim_exports_only_what_it_stands_in_for(lab):
+    defined = r"(?:GLOBAL|WEAK) +\w+ +\d+ (\S+)"
+    exported = set(re.findall(defined, readelf("--dyn-syms", lab.shim)))
+    of_the_driver = {name for name in exported if re.fullmatch(r"(cu|nvml)[A-Z]\w*", name)}
+    assert {"cuInit", "cuMemAlloc_v2", "cuLaunchKernel_ptsz", "nvmlInit_v2"} <= of_the_driver
+    of_cudart = {
+        f"{name}@libcudart.so.{major}"
+        for name in ("cudaFree", "cudaFreeAsync", "cudaFreeAsync_ptsz")
+        for major in (12, 13)
+    }
+    of_libc = {"dlsym", "sigaction", "signal", "bsd_signal", "sysv_signal", "__sysv_signal"}
+    assert exported - of_the_driver == of_cudart | of_libc | {"vacate_api_1"}
