@@ -1,12 +1,25 @@
 #include "base/log.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
+
+static bool started_without_stderr;
+
+void log_check_stderr(void)
+{
+    started_without_stderr = fcntl(STDERR_FILENO, F_GETFD) < 0;
+}
+
+bool write_to_stderr(const char *text, size_t size)
+{
+    return !started_without_stderr && write_fully(STDERR_FILENO, text, size);
+}
 
 bool write_fully(int descriptor, const char *text, size_t size)
 {
@@ -62,6 +75,6 @@ void log_line(enum log_level level, const char *format, ...)
             line[length] = '?';
     }
     line[length] = '\n';
-    write_fully(STDERR_FILENO, line, length + 1);
+    write_to_stderr(line, length + 1);
     errno = saved_errno;
 }

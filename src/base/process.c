@@ -45,16 +45,31 @@ size_t process_read_file(const char *path, char *text, size_t size)
     return length;
 }
 
-struct guarded_descriptor descriptor_guard(int socket)
+static unsigned long socket_inode(int descriptor)
 {
     struct stat status;
-    bool is_socket = socket >= 0 && fstat(socket, &status) == 0 && S_ISSOCK(status.st_mode);
-    return (struct guarded_descriptor){socket, is_socket ? status.st_ino : 0};
+    return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+struct guarded_descriptor descriptor_guard(int socket)
+{
+    enum {
+        PREFERRED_LOWEST = 200
+    };
+    if (socket < 0)
+        return (struct guarded_descriptor){-1, 0};
+    unsigned long inode = socket_inode(socket);
+    int moved = fcntl(socket, F_DUPFD_CLOEXEC, PREFERRED_LOWEST);
+    if (moved < 0)
+        moved = fcntl(socket, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (moved >= 0)
+        close(socket);
+    return (struct guarded_descriptor){moved < 0 ? socket : moved, inode};
 }
 
 int descriptor_check(const struct guarded_descriptor *descriptor)
 {
-    bool is_ours = descriptor->inode && descriptor_guard(descriptor->number).inode == descriptor->inode;
+    bool is_ours = descriptor->inode && socket_inode(descriptor->number) == descriptor->inode;
     return is_ours ? descriptor->number : -1;
 }
 

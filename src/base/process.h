@@ -29,6 +29,7 @@ struct guarded_descriptor {
     unsigned long inode; // 0 for none
 };
 
+// Takes the socket over, and moves it away from the low numbers, where a server expects its own files.
 struct guarded_descriptor descriptor_guard(int socket);
 
 // Its number, or -1 if it is no longer ours.

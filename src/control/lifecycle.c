@@ -12,6 +12,7 @@
 #include "gate/gate.h"
 #include "ledger/sites.h"
 #include "ledger/threads.h"
+#include "reclaim/bypass.h"
 #include "report/in_process.h"
 
 #include <dlfcn.h>
@@ -36,6 +37,7 @@ static PER_PROCESS struct {
 
 static void configure(void)
 {
+    log_check_stderr();
     options_load();
     process_shim_path();
     options_anchor_paths();
@@ -85,6 +87,11 @@ static void start(void)
     if (!sites_start() || !record_create((uint32_t)driver.version_number)) {
         log_warn("no memory for the ledger, so every call passes through untouched");
         return;
+    }
+    if (!library_lookups_reach_us()) {
+        bypass_note("the driver");
+        log_warn("another preload answers dlsym without asking vacate, so calls go unseen and sleep is off; "
+                 "list libvacate.so first in LD_PRELOAD");
     }
     threads_start();
     signal_take(true);

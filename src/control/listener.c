@@ -51,8 +51,8 @@ static bool open_socket(void)
         snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", folder,
                  basename(listener.path));
     unlink(listener.path);
-    int server = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    listener.socket = descriptor_guard(server);
+    listener.socket = descriptor_guard(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    int server = listener.socket.number;
     bool is_open = server >= 0 && bind(server, (struct sockaddr *)&address, sizeof address) == 0 &&
                    chmod(listener.path, 0600) == 0 && listen(server, SOMAXCONN) == 0;
     int error = errno;
@@ -110,7 +110,7 @@ static void accept_client(void)
     struct client client = {.socket = descriptor_guard(accepted), .connected = clock_now()}, *place;
     struct ucred peer;
     socklen_t size = sizeof peer;
-    if (getsockopt(accepted, SOL_SOCKET, SO_PEERCRED, &peer, &size) ||
+    if (getsockopt(client.socket.number, SOL_SOCKET, SO_PEERCRED, &peer, &size) ||
         (peer.uid != 0 && peer.uid != geteuid()))
         refuse(&client, "only the server's user and root may ask");
     else if ((place = find_place()))

@@ -147,7 +147,9 @@ void worker_wind_down(void)
     pthread_mutex_lock(&worker.lock);
     bool is_first = !worker.is_exiting;
     worker.is_exiting = true;
-    while (is_first && worker.is_acting && clock_wait(&worker.changed, &worker.lock, deadline))
+    // A checkpoint or a restore under way always ends, and the driver must not be torn down in its middle.
+    while (is_first && worker.is_acting &&
+           clock_wait(&worker.changed, &worker.lock, gate_is_closed() ? NEVER : deadline))
         ;
     pthread_mutex_unlock(&worker.lock);
 }

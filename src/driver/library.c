@@ -1,6 +1,9 @@
 #include "driver/library.h"
 
+#include "base/process.h"
+
 #include <dlfcn.h>
+#include <gnu/lib-names.h>
 #include <stddef.h>
 
 RUNS_BEFORE_SANITIZERS static dlsym_function *libc_dlsym(void)
@@ -45,4 +48,27 @@ void library_keep_loaded(const void *address)
     Dl_info library;
     if (dladdr(address, &library) && !dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD))
         dlerror();
+}
+
+bool library_lookups_reach_us(void)
+{
+    dlsym_function *first = (dlsym_function *)libc_dlsym()(RTLD_DEFAULT, "dlsym");
+    void *driver = dlopen(DRIVER_LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+    if (!driver)
+        return true;
+    bool reach_us = process_address_is_ours(first(driver, "cuCtxGetCurrent"));
+    dlclose(driver);
+    return reach_us;
+}
+
+bool library_is_later_shim(const void *address)
+{
+    Dl_info library, shim;
+    return dladdr(library_next_symbol("vacate_api_1"), &shim) && dladdr(address, &library) &&
+           library.dli_fbase == shim.dli_fbase;
+}
+
+void *library_fail_lookup(const char *name)
+{
+    return libc_dlsym()(dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD), name);
 }

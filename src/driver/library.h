@@ -20,6 +20,15 @@ void *library_next_symbol(const char *name);
 // NULL unless that library is already loaded and has the symbol. Leaves nothing for dlerror.
 void *library_loaded_symbol(const char *library, const char *name);
 
+// Whether a lookup on the driver's handle by the server's dlsym comes through us.
+bool library_lookups_reach_us(void);
+
+// Whether the address is in another copy of the shim, loaded after this one.
+bool library_is_later_shim(const void *address);
+
+// Returns NULL, and leaves the loader's own "undefined symbol" for dlerror.
+void *library_fail_lookup(const char *name);
+
 // Keeps the library that holds this address from being unloaded, since we will go on calling into it.
 void library_keep_loaded(const void *address);
 

@@ -16,6 +16,7 @@ static PER_PROCESS struct {
     pthread_once_t once;
     struct nvml table;
     bool usable;
+    bool is_blocked;
     struct nvml_devices devices;
     int owed_references;
 } state;
@@ -81,7 +82,7 @@ struct device_usage nvml_usage(int cuda_device)
     char bus_id[32];
     nvml_device device;
     struct nvml_memory memory;
-    if (!nvml || driver.device_bus_id(bus_id, sizeof bus_id, cuda_device) ||
+    if (!nvml || state.is_blocked || driver.device_bus_id(bus_id, sizeof bus_id, cuda_device) ||
         nvml->by_bus_id(bus_id, &device) || nvml->memory(device, &memory) ||
         !nvml_index_of(device, &usage.index))
         return usage;
@@ -100,4 +101,9 @@ struct device_usage nvml_usage(int cuda_device)
         }
     }
     return usage;
+}
+
+void nvml_set_blocked(bool is_blocked)
+{
+    state.is_blocked = is_blocked;
 }

@@ -47,3 +47,6 @@ struct device_usage {
 };
 
 struct device_usage nvml_usage(int cuda_device);
+
+// While the driver's checkpoint lock is held, nvml_usage would block, so it answers "unknown".
+void nvml_set_blocked(bool is_blocked);

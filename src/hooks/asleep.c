@@ -21,6 +21,22 @@ ASLEEP_HANDLER(asleep_succeed)
     return answer(result, CUDA_SUCCESS);
 }
 
+ASLEEP_HANDLER(asleep_context_is_idle)
+{
+    return answer(result, driver_current_context() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT);
+}
+
+ASLEEP_HANDLER(asleep_named_context_is_idle)
+{
+    return arguments[0] ? answer(result, CUDA_SUCCESS) : asleep_context_is_idle(slot, arguments, result);
+}
+
+ASLEEP_HANDLER(asleep_stream_is_idle)
+{
+    return stream_is_implicit((CUstream)arguments[0]) ? asleep_context_is_idle(slot, arguments, result)
+                                                      : answer(result, CUDA_SUCCESS);
+}
+
 ASLEEP_HANDLER(asleep_defer)
 {
     return deferred_add(slot, arguments[0], arguments[1]) && answer(result, CUDA_SUCCESS);
@@ -78,15 +94,32 @@ ASLEEP_HANDLER(asleep_destroy_context)
     return true;
 }
 
-// cudart makes this call and the next few on every new thread, before the query that the thread is there for.
+// cudart makes this call on a new thread, before the query that the thread is there for.
 ASLEEP_HANDLER(asleep_retain_primary)
 {
     static CUcontext unread;
     struct context *context = contexts_find_primary((CUdevice)arguments[1]);
     if (!context || !arguments[0] || !deferred_add(slot, (uintptr_t)&unread, arguments[1]))
         return false;
+    RECORD_ADD(context->references_asleep, 1);
     *(CUcontext *)arguments[0] = context->handle;
     return answer(result, CUDA_SUCCESS);
+}
+
+ASLEEP_HANDLER(asleep_release_primary)
+{
+    struct context *context = contexts_find_primary((CUdevice)arguments[0]);
+    if (context)
+        RECORD_ADD(context->references_asleep, -1);
+    return asleep_defer(slot, arguments, result);
+}
+
+ASLEEP_HANDLER(asleep_reset_primary)
+{
+    struct context *context = contexts_find_primary((CUdevice)arguments[0]);
+    if (context)
+        RECORD_SET(context->references_asleep, 0);
+    return asleep_defer(slot, arguments, result);
 }
 
 ASLEEP_HANDLER(asleep_primary_state)
@@ -95,7 +128,7 @@ ASLEEP_HANDLER(asleep_primary_state)
     if (!context || !arguments[1] || !arguments[2])
         return false;
     *(unsigned *)arguments[1] = context->primary_flags_before_sleep;
-    *(int *)arguments[2] = 1;
+    *(int *)arguments[2] = RECORD_GET(context->references_asleep) > 0;
     return answer(result, CUDA_SUCCESS);
 }
 

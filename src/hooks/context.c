@@ -161,7 +161,10 @@ CUresult hook_release_primary(CUdevice device)
     int is_active = 1;
     if (!result)
         driver.primary_state(device, &flags, &is_active);
-    return end_teardown(result, is_active ? NULL : contexts_find_primary(device));
+    struct context *context = result ? NULL : contexts_find_primary(device);
+    if (context && context->references)
+        context->references--;
+    return end_teardown(result, is_active ? NULL : context);
 }
 
 CUresult hook_reset_primary(CUdevice device)

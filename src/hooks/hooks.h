@@ -57,6 +57,7 @@ CUresult hook_get_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr poi
 CUresult hook_get_pointer_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr pointer);
 CUresult hook_get_pointer_attributes(unsigned count, CUpointer_attribute *attributes, void **values,
                                      CUdeviceptr pointer);
+CUresult hook_set_pointer_attribute(const void *value, CUpointer_attribute attribute, CUdeviceptr pointer);
 CUresult hook_get_ipc_handle(CUipcMemHandle *handle, CUdeviceptr pointer);
 
 // context.c
@@ -91,9 +92,11 @@ CUresult hook_add_free_node(CUgraphNode *node, CUgraph graph, const CUgraphNode 
                             CUdeviceptr address);
 
 // asleep.c
-asleep_handler asleep_succeed, asleep_defer, asleep_free, asleep_free_async, asleep_free_host,
-    asleep_destroy_array, asleep_destroy_context, asleep_retain_primary, asleep_primary_state,
-    asleep_memory_info, asleep_context_device, asleep_context_device_v2, asleep_not_capturing;
+asleep_handler asleep_succeed, asleep_context_is_idle, asleep_named_context_is_idle, asleep_stream_is_idle,
+    asleep_release_primary, asleep_reset_primary, asleep_defer, asleep_free, asleep_free_async,
+    asleep_free_host, asleep_destroy_array, asleep_destroy_context, asleep_retain_primary,
+    asleep_primary_state, asleep_memory_info, asleep_context_device, asleep_context_device_v2,
+    asleep_not_capturing;
 
 // asleep_nvml.c
 asleep_handler asleep_nvml;

@@ -44,12 +44,21 @@ CUresult hook_get_pointer_attributes(unsigned count, CUpointer_attribute *attrib
     return result;
 }
 
+static CUresult explain_failure(CUresult result, CUdeviceptr pointer)
+{
+    if (result && served_find(pointer).address)
+        log_warn_once("%s failed because VACATE_FAST_SLEEP made this block movable; turn that option off for "
+                      "a server that shares memory with other processes or devices",
+                      gate_current.slot->name);
+    return result;
+}
+
+CUresult hook_set_pointer_attribute(const void *value, CUpointer_attribute attribute, CUdeviceptr pointer)
+{
+    return explain_failure(REAL(hook_set_pointer_attribute)(value, attribute, pointer), pointer);
+}
+
 CUresult hook_get_ipc_handle(CUipcMemHandle *handle, CUdeviceptr pointer)
 {
-    CUresult result = REAL(hook_get_ipc_handle)(handle, pointer);
-    if (result && served_find(pointer).address)
-        log_warn_once(
-            "cuIpcGetMemHandle failed because VACATE_FAST_SLEEP made this block movable; turn that option "
-            "off for a server that shares memory between processes");
-    return result;
+    return explain_failure(REAL(hook_get_ipc_handle)(handle, pointer), pointer);
 }

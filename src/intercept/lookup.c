@@ -94,8 +94,11 @@ static struct verdict look_up(void *handle, const char *name)
     void *function = next(is_relative ? RTLD_DEFAULT : handle, name);
 
     // Our own export is no answer where there is no driver: the loader's "not found" is.
-    if (export.slot && function == export.stub && !library_next_symbol(name) && !library_gpu_symbol(name))
-        return (struct verdict){next(RTLD_NEXT, name), NULL};
+    if (export.slot && function == export.stub && !library_gpu_symbol(name)) {
+        void *later = library_next_symbol(name);
+        if (!later || library_is_later_shim(later))
+            return (struct verdict){library_fail_lookup(name), NULL};
+    }
     if (!lifecycle_is_enabled() || process_address_is_ours(function))
         return (struct verdict){NULL, next};
     if (handle == RTLD_NEXT || !function) {

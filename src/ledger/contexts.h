@@ -17,17 +17,19 @@ struct context {
     CUdevice device;
     unsigned flags;
     struct record_context *entry;
-    unsigned
-        references; // only cuCtxDetach needs them: for a primary context the driver tells when it has ended
+    unsigned references; // that we have seen taken and not released
     size_t first_stack_limit;
     size_t wanted_stack_limit; // the server's own, or the one that the context began with
 
     // The holder of the claim owns these.
     CUstream own_stream;
     CUevent own_event;
+
+    // For the answers that a sleeping process gives.
     size_t free_before_sleep;
     size_t total_before_sleep;
     unsigned primary_flags_before_sleep;
+    int references_asleep;
 };
 
 // Fills in what `description` leaves out (the generation) and returns the context. If the handle is already

@@ -170,20 +170,19 @@ CUresult copier_run(CUcontext context, enum copy_direction direction, const stru
 
     size_t size = threads * LANES * PIECE_SIZE;
     char *buffers = copier_map_host(size);
-    CUresult result = buffers ? driver.host_register(buffers, size, 0) : CUDA_ERROR_OPERATING_SYSTEM;
-    if (result) {
-        copier_unmap_host(buffers, size);
-        return result;
-    }
+    if (!buffers)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    // Unpinned buffers work too, only more slowly.
+    bool is_pinned = driver.host_register(buffers, size, 0) == CUDA_SUCCESS;
     RECORD_SET(record.header->sleep.progress_bytes, 0);
     RECORD_SET(record.header->sleep.progress_total, total);
     struct copy copy = {context, direction,   PTHREAD_MUTEX_INITIALIZER, ranges, ranges + count,
                         0,       CUDA_SUCCESS};
-    result = copy_through(&copy, buffers, (unsigned)threads);
+    CUresult result = copy_through(&copy, buffers, (unsigned)threads);
     RECORD_SET(record.header->sleep.progress_total, 0);
 
     // Memory that the driver still has registered must stay mapped.
-    if (driver.host_unregister(buffers) == CUDA_SUCCESS)
+    if (!is_pinned || driver.host_unregister(buffers) == CUDA_SUCCESS)
         copier_unmap_host(buffers, size);
     return result;
 }

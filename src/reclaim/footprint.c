@@ -94,8 +94,11 @@ uint64_t footprint_held(void)
         listed += usage.ours;
         is_listed |= usage.lists_us;
     }
-    if (is_listed || is_checkpointed)
-        return listed;
+    return is_listed || is_checkpointed ? listed : footprint_known();
+}
+
+uint64_t footprint_known(void)
+{
     struct footprint footprint = footprint_recorded();
     uint64_t known =
         blocks_totals().unpooled_bytes + footprint.reserved + footprint.local + footprint.contexts;

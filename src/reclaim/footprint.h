@@ -16,5 +16,8 @@ void footprint_update(void);
 // By the figures in the record.
 struct footprint footprint_recorded(void);
 
-// What nvidia-smi shows for the process, or where NVML does not list it, the sum of all that we know of.
+// The sum of all that we know to be on the GPU.
+uint64_t footprint_known(void);
+
+// What nvidia-smi shows for the process, or that sum where NVML does not list it.
 uint64_t footprint_held(void);

@@ -81,15 +81,25 @@ static bool owner_is_known(const struct record_block *block)
     return owner && !(RECORD_GET(owner->flags) & CONTEXT_FOREIGN);
 }
 
+// A served block waits its turn, because the server counts on the synchronize of cuMemFree.
+static bool claim_for(const struct record_block *block)
+{
+    while (!gate_is_closed()) {
+        if (claim_try(clock_now() + CLAIM_PATIENCE))
+            return true;
+        if (!(block->flags & BLOCK_SERVED) || claim_capture_is_open())
+            break;
+    }
+    return false;
+}
+
 CUresult frees_complete(const struct record_block *block, enum free_style style)
 {
     if (!owner_is_known(block))
         return CUDA_ERROR_INVALID_CONTEXT;
     bool is_served = block->flags & BLOCK_SERVED;
     bool would_wrongly_block = style == FREE_ORDERED && (is_served || !driver.can_record_context);
-    // A served block waits its turn, because the server counts on the synchronize of cuMemFree.
-    if (!would_wrongly_block && !gate_is_closed() &&
-        claim_try(clock_now() + (is_served ? 60 * SECOND : CLAIM_PATIENCE))) {
+    if (!would_wrongly_block && claim_for(block)) {
         CUresult result = free_now(block, style);
         claim_release();
         return result;

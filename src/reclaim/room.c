@@ -18,6 +18,7 @@
 static PER_PROCESS struct {
     struct device_usage awake;
     uint64_t needed; // for all of the process, with the margin
+    bool is_estimate;
 } devices[RECORD_MAX_DEVICES];
 
 static bool read_free(unsigned nvml_index, uint64_t *free_bytes)
@@ -41,7 +42,7 @@ static uint64_t with_margin(uint64_t size, const struct device_usage *awake)
 
 bool room_measure_awake(void)
 {
-    uint64_t held = footprint_held(), free_bytes;
+    uint64_t listed = footprint_held(), known = footprint_known(), free_bytes;
     memset(devices, 0, sizeof devices);
     for (int i = 0; i < RECORD_MAX_DEVICES; i++) {
         if (!RECORD_GET(record.header->devices[i].committed))
@@ -50,7 +51,10 @@ bool room_measure_awake(void)
         if (!awake.known || !read_free(awake.index, &free_bytes))
             return false;
         devices[i].awake = awake;
-        devices[i].needed = with_margin(awake.lists_us ? awake.ours : held + UNSEEN_ALLOWANCE, &awake);
+        // In a container NVML lists the host's pids, so a figure below what we know of is a stranger's.
+        devices[i].is_estimate = !awake.lists_us || listed + MARGIN < known;
+        devices[i].needed =
+            with_margin(devices[i].is_estimate ? known + UNSEEN_ALLOWANCE : awake.ours, &awake);
     }
     return true;
 }
@@ -60,7 +64,7 @@ void room_measure_asleep(void)
     for (int i = 0; i < RECORD_MAX_DEVICES; i++) {
         const struct device_usage *awake = &devices[i].awake;
         uint64_t free_bytes;
-        if (!awake->known || awake->lists_us || !read_free(awake->index, &free_bytes))
+        if (!devices[i].is_estimate || !read_free(awake->index, &free_bytes))
             continue;
         uint64_t freed = with_margin(subtract_or_zero(free_bytes, awake->free), awake);
         devices[i].needed = freed > devices[i].needed ? freed : devices[i].needed;

@@ -52,6 +52,19 @@ static CUresult checkpoint_step(CUresult (*step)(int, struct checkpoint_argument
     return step(getpid(), &(struct checkpoint_arguments){.timeout_ms = timeout_ms});
 }
 
+static CUresult set_driver_lock(bool is_locked)
+{
+    if (sleeper.is_locked == is_locked)
+        return CUDA_SUCCESS;
+    CUresult result = is_locked ? checkpoint_step(driver.checkpoint_lock, LOCK_TIMEOUT_MS)
+                                : checkpoint_step(driver.checkpoint_unlock, 0);
+    if (!result) {
+        sleeper.is_locked = is_locked;
+        nvml_set_blocked(is_locked);
+    }
+    return result;
+}
+
 // Why the contexts will stay on the GPU, or NULL if they can leave.
 static const char *why_contexts_stay(bool has_helper)
 {
@@ -70,6 +83,7 @@ static CUresult remember_answers(void)
     CUresult result = CUDA_SUCCESS;
     FOR_EACH_CONTEXT (context) {
         int is_active;
+        context->references_asleep = context->references ? (int)context->references : 1;
         if ((result =
                  driver.primary_state(context->device, &context->primary_flags_before_sleep, &is_active)) ||
             (result = driver.context_push(context->handle)))
@@ -132,6 +146,12 @@ static void lose(int error, const char *reason)
     gate_break(error);
 }
 
+static bool say_lost(struct reply *reply)
+{
+    return reply_set(reply, OUTCOME_FAILED, "the server can't wake, and is waiting for %s",
+                     RECORDED.waiting_for);
+}
+
 // Undoes whichever steps of a sleep were done. It can be called again after a failure.
 static CUresult come_back(void)
 {
@@ -139,17 +159,14 @@ static CUresult come_back(void)
     if (RECORDED.checkpointed && (result = checkpoint_step(driver.checkpoint_restore, 0)))
         return result;
     RECORD_SET(RECORDED.checkpointed, false);
-    if (sleeper.is_locked && (result = checkpoint_step(driver.checkpoint_unlock, 0)))
-        return result;
-    sleeper.is_locked = false;
-    return mover_bring_back();
+    result = set_driver_lock(false);
+    return result ? result : mover_bring_back();
 }
 
 // `*stays` is set if the driver turns out not to support it, and the process is then as it was.
 static CUresult checkpoint(const char **stays)
 {
-    CUresult result = checkpoint_step(driver.checkpoint_lock, LOCK_TIMEOUT_MS);
-    sleeper.is_locked = !result;
+    CUresult result = set_driver_lock(true);
     if (!result && !(result = checkpoint_step(driver.checkpoint_save, 0))) {
         RECORD_SET(RECORDED.checkpointed, true);
         room_measure_asleep();
@@ -157,16 +174,13 @@ static CUresult checkpoint(const char **stays)
     if (result != CUDA_ERROR_NOT_SUPPORTED)
         return result;
     *stays = "the driver can't checkpoint this process";
-    if (sleeper.is_locked && (result = checkpoint_step(driver.checkpoint_unlock, 0)))
-        return result;
-    sleeper.is_locked = false;
-    return CUDA_SUCCESS;
+    return set_driver_lock(false);
 }
 
 static bool refuse_for_no_gain(const char *stays, struct reply *reply)
 {
     return reply_set(reply, OUTCOME_REFUSED,
-                     "nothing would leave the GPU: %s, and there are no blocks to unmap%s", stays,
+                     "nothing would leave the GPU: %s, and vacate has no blocks to unmap%s", stays,
                      options.fast_sleep ? "" : " (VACATE_FAST_SLEEP makes large ones movable)");
 }
 
@@ -200,6 +214,8 @@ bool sleep_begin(const char *cause, bool only_if_idle, struct reply *reply)
 {
     uint64_t began = record_now(), work_done = gate_work_done();
     reply->before = reply->after = footprint_held();
+    if (sleeper.is_lost)
+        return say_lost(reply);
     if (sleep_state() != STATE_AWAKE)
         return reply_set(reply, OUTCOME_DONE, "already asleep");
     sleep_free_host_copies();
@@ -255,14 +271,13 @@ static bool handle_failed_wake(CUresult error, struct reply *reply)
     lose(CUDA_ERROR_UNKNOWN, reply->message);
     log_warn("the wake failed beyond repair with %s. CUDA calls fail from now on: restart the server",
              driver_error_name(error));
-    return sleep_try_wake(NULL, reply);
+    return !say_lost(reply);
 }
 
 bool sleep_try_wake(const char *cause, struct reply *reply)
 {
     if (sleeper.is_lost)
-        return !reply_set(reply, OUTCOME_FAILED, "the server can't wake, and is waiting for %s",
-                          RECORDED.waiting_for);
+        return !say_lost(reply);
     reply->before = reply->after = footprint_held();
     if (sleep_state() == STATE_AWAKE)
         return reply_set(reply, OUTCOME_DONE, "already awake");
@@ -303,6 +318,7 @@ void sleep_free_host_copies(void)
 
 void sleep_cancel_wake(void)
 {
+    sleeper.failed_wakes = 0;
     sleeper.wake_began = 0;
     RECORD_SET_TEXT(RECORDED.waiting_for, "");
     RECORD_SET(RECORDED.state, STATE_ASLEEP);

@@ -98,7 +98,7 @@ static void deliver(const struct report *report, const char *record_path)
         text_raw(&text, "\n");
         text_line(&text, "For more: vacate report %s", record_path);
     }
-    write_fully(STDERR_FILENO, text.data, text.length);
+    write_to_stderr(text.data, text.length);
     text_free(&text);
 }
 
@@ -116,6 +116,8 @@ static struct exit_verdict report_on(enum occasion occasion, const void *record,
 
     const char *problem = NULL;
     struct snapshot *snapshot = snapshot_read(record, size, &problem);
+    if (snapshot) // other threads may have added chunks since `size` was taken
+        snapshot->totals.damaged_entries = 0;
     struct own_names names = own_names_begin(occasion == OCCASION_EXIT);
     struct report report = {.snapshot = snapshot, .occasion = occasion, .suppressions = &suppressions};
     struct exit_verdict verdict = {.keep_record = true};
