@@ -121,6 +121,7 @@ CUresult hook_attach_context(CUcontext *handle, unsigned flags)
 static void begin_teardown(void)
 {
     frees_try_flush();
+    track_forget_streams();
     claim_exclude();
     pthread_mutex_lock(&lifetimes);
 }

@@ -14,6 +14,7 @@
 
 static PER_PROCESS pthread_mutex_t describing_device;
 static PER_PROCESS bool has_run_out;
+static uint64_t stream_era;
 
 CUstream track_explicit_stream(CUstream stream)
 {
@@ -87,7 +88,7 @@ static struct context *adopt(CUcontext handle)
                                                  .time = record_now()});
 }
 
-struct context *track_context(CUcontext handle)
+static struct context *track_context(CUcontext handle)
 {
     struct context *context = contexts_find(handle);
     return context || !handle ? context : adopt(handle);
@@ -103,7 +104,24 @@ struct context *track_stream_context(CUstream stream)
     CUcontext handle;
     if (stream_is_implicit(stream))
         return track_current_context();
-    return driver.stream_context(stream, &handle) ? NULL : track_context(handle);
+    // Threads mostly keep to one stream, and asking the driver would be a good part of our cost.
+    static PER_THREAD struct {
+        CUstream stream;
+        uint64_t era;
+        CUcontext handle;
+    } last;
+    uint64_t era = __atomic_load_n(&stream_era, __ATOMIC_RELAXED);
+    if (last.stream != stream || last.era != era) {
+        if (driver.stream_context(stream, &handle))
+            return NULL;
+        last = (__typeof__(last)){stream, era, handle};
+    }
+    return track_context(last.handle);
+}
+
+void track_forget_streams(void)
+{
+    __atomic_fetch_add(&stream_era, 1, __ATOMIC_RELAXED);
 }
 
 struct record_block track_describe(enum block_kind kind, uint64_t address, uint64_t size,

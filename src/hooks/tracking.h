@@ -8,10 +8,12 @@
 // The stream as the driver will take it, in a form that means the same to every function.
 CUstream track_explicit_stream(CUstream stream);
 
-// Notes a context that is new to us. NULL if the handle is, or if there is no room.
-struct context *track_context(CUcontext handle);
+// Both note a context that is new to us, and give NULL if there is none or no room for it.
 struct context *track_current_context(void);
 struct context *track_stream_context(CUstream stream);
+
+// Call it before a stream or context ends, because its handle can then be given to another.
+void track_forget_streams(void);
 
 // Describes the device in the record, the first time. False for one beyond what the record holds.
 bool track_device(CUdevice device);

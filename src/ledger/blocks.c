@@ -1,9 +1,9 @@
 #include "ledger/blocks.h"
 
 #include "base/process.h"
+#include "base/short_lock.h"
 #include "ledger/record.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 enum {
@@ -14,7 +14,7 @@ enum {
 
 // A hash table, chained through the entries' `link`. So is the list of entries to use again.
 struct shard {
-    _Alignas(64) pthread_mutex_t lock;
+    _Alignas(64) struct short_lock lock;
     uint32_t *buckets;
     uint32_t bucket_count;
     uint32_t size;
@@ -45,7 +45,7 @@ static struct record_block *entry(uint32_t id)
 static struct shard *lock_shard(uint64_t address)
 {
     struct shard *shard = &shards[hash(address) >> (64 - SHARD_BITS)];
-    pthread_mutex_lock(&shard->lock);
+    short_lock_take(&shard->lock);
     return shard;
 }
 
@@ -155,7 +155,7 @@ bool blocks_add(const struct record_block *block)
         link_in(shard, id);
         count(shard, block, 1);
     }
-    pthread_mutex_unlock(&shard->lock);
+    short_lock_release(&shard->lock);
     if (!id)
         record_mark_partial("the record has no room for more blocks (VACATE_MAX_BLOCKS, or a full disk)");
     return id != 0;
@@ -179,7 +179,7 @@ static inline enum block_lookup look_up(enum block_space space, uint64_t address
         if (removal == REMOVE_ALWAYS || (removal == REMOVE_UNLESS_QUEUED && found == BLOCK_FOUND))
             remove_at(shard, link);
     }
-    pthread_mutex_unlock(&shard->lock);
+    short_lock_release(&shard->lock);
     return found;
 }
 
@@ -202,7 +202,7 @@ void blocks_drop(const struct record_block *block)
 void blocks_sweep(bool (*visit)(const struct record_block *block, void *argument), void *argument)
 {
     for (struct shard *shard = shards; shard < shards + SHARD_COUNT; shard++) {
-        pthread_mutex_lock(&shard->lock);
+        short_lock_take(&shard->lock);
         for (uint32_t i = 0; i < shard->bucket_count; i++) {
             for (uint32_t *link = &shard->buckets[i]; *link;) {
                 if (visit(entry(*link), argument))
@@ -211,7 +211,7 @@ void blocks_sweep(bool (*visit)(const struct record_block *block, void *argument
                     link = &entry(*link)->link;
             }
         }
-        pthread_mutex_unlock(&shard->lock);
+        short_lock_release(&shard->lock);
     }
 }
 
@@ -219,12 +219,12 @@ struct block_totals blocks_totals(void)
 {
     struct block_totals totals = {0};
     for (struct shard *shard = shards; shard < shards + SHARD_COUNT; shard++) {
-        pthread_mutex_lock(&shard->lock);
+        short_lock_take(&shard->lock);
         totals.blocks += shard->totals.blocks;
         totals.bytes += shard->totals.bytes;
         totals.unpooled_bytes += shard->totals.unpooled_bytes;
         totals.managed_blocks += shard->totals.managed_blocks;
-        pthread_mutex_unlock(&shard->lock);
+        short_lock_release(&shard->lock);
     }
     return totals;
 }

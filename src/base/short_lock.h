@@ -1,0 +1,34 @@
+// A lock for a few dozen instructions on the hottest path: one locked instruction, where a mutex has two.
+#pragma once
+
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+struct short_lock {
+    bool is_held;
+};
+
+static inline void short_lock_take(struct short_lock *lock)
+{
+    enum {
+        SPINS = 200,
+        NAP_NANOSECONDS = 20000
+    };
+    while (__builtin_expect(__atomic_exchange_n(&lock->is_held, true, __ATOMIC_ACQUIRE), 0)) {
+        for (unsigned spins = 0; __atomic_load_n(&lock->is_held, __ATOMIC_RELAXED); spins++) {
+            // A nap lets a holder of lower priority run, as a yield would not. Raw, so as not to be
+            // cancelled.
+            if (spins < SPINS)
+                __builtin_ia32_pause();
+            else
+                syscall(SYS_nanosleep, &(struct timespec){0, NAP_NANOSECONDS}, NULL);
+        }
+    }
+}
+
+static inline void short_lock_release(struct short_lock *lock)
+{
+    __atomic_store_n(&lock->is_held, false, __ATOMIC_RELEASE);
+}
