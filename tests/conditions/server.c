@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum {
     WORDS = 1024
@@ -24,7 +25,8 @@ void handle_request(uint32_t seed)
 static void start(long weights_mib)
 {
     CHECK(cuInit(0));
-    server_context = use_primary_context(0);
+    CHECK(cuDevicePrimaryCtxRetain(&server_context, 0));
+    CHECK(cuCtxSetCurrent(server_context));
     default_pool(0);
     kernels = load_kernels();
     weights = plain_block(weights_mib * MIB);
@@ -51,6 +53,26 @@ static void allocate_by_lookup(long bytes)
 {
     CUdeviceptr block;
     CHECK(DRIVER(cuMemAlloc)(&block, bytes));
+}
+
+/* Like code from a JIT compiler, this has no unwind information, and no frame pointer in rbp. */
+void call_with_rbp(void (*function)(long), long argument, const void *rbp);
+__asm__(".pushsection .text\n"
+        "call_with_rbp:\n"
+        "    push %rbp\n"
+        "    mov %rdx, %rbp\n"
+        "    mov %rdi, %rax\n"
+        "    mov %rsi, %rdi\n"
+        "    call *%rax\n"
+        "    pop %rbp\n"
+        "    ret\n"
+        ".popsection");
+
+static void allocate_under_a_false_frame(long bytes)
+{
+    void *unreadable = mmap(NULL, 4 * KIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(unreadable != MAP_FAILED);
+    call_with_rbp(allocate_by_lookup, bytes, unreadable);
 }
 
 static void tell_pool_size(__attribute__((unused)) long unused)
@@ -81,6 +103,7 @@ static const struct command {
     {"infer", infer},
     {"free_without_context", free_without_context},
     {"allocate_by_lookup", allocate_by_lookup},
+    {"allocate_under_a_false_frame", allocate_under_a_false_frame},
     {"pool_size", tell_pool_size},
     {"totals", tell_totals},
     {"sleep", go_to_sleep},

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from conditions.serving import WEIGHTS_MIB, Server
 from harness import MIB
-from scenario.helpers import exit_report, logged
+from scenario.helpers import exit_report, logged, report_of
 
 pytestmark = pytest.mark.sim_only
 
@@ -57,7 +57,7 @@ def test_another_interposer(lab, name, order):
 def test_an_interposer_that_hides_lookups_from_the_shim(lab):
     """A call that it hands out passes no gate, so nothing would wake a sleeping server for it."""
     server = beside_interposer(lab, "direct", 1)
-    assert "dlsym" in server.process.ask("sleep")
+    assert "can't follow" in server.process.ask("sleep")
     assert not server.totals()["asleep"]
     server.tell("allocate_by_lookup 4096")
     server.finish(warning="LD_PRELOAD")
@@ -87,6 +87,14 @@ def test_the_shim_listed_twice_acts_once(lab, shim_twice):
 @pytest.mark.parametrize("case", ["probing_finds_no_cuda", "dlerror_tells_the_truth"])
 def test_the_shim_listed_twice_leaves_lookups_alone(lab, shim_twice, case):
     lab.run("scenario/host", case, env={"LD_PRELOAD": ":".join(map(str, shim_twice))})
+
+
+def test_generated_code_on_the_stack(lab):
+    server = Server(lab, env={"VACATE_STACKS": "all"})
+    server.tell("allocate_under_a_false_frame 4096")
+    (site,) = (site for site in report_of(lab, server.pid)["sites"] if site["live_bytes"] == 4096)
+    assert site["frames"][0]["function"] == "allocate_by_lookup"
+    server.finish()
 
 
 def test_plugins_that_are_unloaded(lab):
