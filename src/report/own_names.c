@@ -17,6 +17,8 @@
 
 // For all names together, since the server's exit waits for them. Docker kills it after twice as long.
 #define PATIENCE (5 * SECOND)
+// Without names, suppressions would miss and a test run would fail.
+#define PATIENCE_WITH_SUPPRESSIONS (45 * SECOND)
 #define LARGEST_REPLY (1U << 20)
 
 // The loader's name for the shim may be relative to a folder that the server has left; the kernel's is not.
@@ -133,7 +135,7 @@ static size_t name(struct namer *namer, const struct record_module *module, uint
     struct own_names *names = (struct own_names *)namer;
     if (names->may_start) {
         names->may_start = false;
-        names->deadline = clock_now() + PATIENCE;
+        names->deadline = clock_now() + (*options.suppressions ? PATIENCE_WITH_SUPPRESSIONS : PATIENCE);
         names->socket = start_command();
     }
     uint32_t size = 0;

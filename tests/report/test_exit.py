@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import GIB, MIB
+from harness import GIB, MIB, wait_until
 from report.reporting import place_of
 
 
@@ -159,3 +159,17 @@ def test_the_out_of_memory_report_lies_beside_the_exit_report(lab):
         == 1024 * GIB
     )
     assert (during["totals"]["live_bytes"], at_exit["totals"]["live_bytes"]) == (64 * MIB, 0)
+
+
+@pytest.mark.concurrent
+@pytest.mark.sim_only
+def test_both_reports_are_written_while_other_threads_allocate(lab):
+    # GCC 12's LeakSanitizer crashes on running threads that have thread-local data from a loaded library.
+    lab.env["ASAN_OPTIONS"] += ":intercept_tls_get_addr=0"
+    server = lab.start("report/workload", "runs_out_amid_threads", env={"VACATE_REPORT": "out.json"})
+    assert server.read_line() == "ready"
+    wait_until(lambda: min(memoryview((lab.folder / "counts").read_bytes()).cast("Q")) > 500, "blocks")
+    server.finish()
+    for name in ("out.oom.json", "out.json"):
+        result = json.loads((lab.folder / name).read_text())
+        assert result["totals"]["live_blocks"] > 1000 and result["totals"]["damaged_entries"] == 0

@@ -127,7 +127,7 @@ static void *allocate_and_count(void *argument)
 }
 
 // Thread N holds blocks of N + 1 KiB, and keeps their number in the file "counts".
-static void counts_until_killed(void)
+static pthread_t start_counting(void)
 {
     int file = open("counts", O_RDWR | O_CREAT | O_TRUNC, 0600);
     EXPECT_EQ(ftruncate(file, COUNTING_THREADS * sizeof *counts), 0);
@@ -137,7 +137,19 @@ static void counts_until_killed(void)
     pthread_t thread;
     for (uintptr_t index = 0; index < COUNTING_THREADS; index++)
         EXPECT_EQ(pthread_create(&thread, NULL, allocate_and_count, (void *)index), 0);
-    pthread_join(thread, NULL);
+    return thread;
+}
+
+static void counts_until_killed(void)
+{
+    pthread_join(start_counting(), NULL);
+}
+
+static void runs_out_amid_threads(void)
+{
+    start_counting();
+    hear();
+    ask_too_much();
 }
 
 int main(int argc, char **argv)
@@ -150,6 +162,7 @@ int main(int argc, char **argv)
         TEST_CASE(frees_without_context),
         TEST_CASE(runs_out),
         TEST_CASE(counts_until_killed),
+        TEST_CASE(runs_out_amid_threads),
     };
     return run_named_case(argc, argv, cases, COUNT_OF(cases));
 }
