@@ -65,7 +65,7 @@ def test_idle_trim_waits_for_work_to_stop_and_ignores_health_checks(lab):
         process.send("idle")
         process.wait_stderr(r"trim: released \d")
         expect(process, "report", "0 MiB reserved")
-        expect(process, "work", "working")
+        process.wait_stdout("working")
 
 
 @pytest.mark.parametrize("case", ["one_thread_captures_globally", "three_threads_capture_locally"])
