@@ -17,10 +17,11 @@ void folder_default(unsigned index, uid_t user, char *path, size_t size)
 
 int folder_open_private(const char *path, const char **problem)
 {
-    // With a slash at its end, a symbolic link would be followed in spite of O_NOFOLLOW.
+    // With "/" or "/." at its end, a symbolic link would be followed in spite of O_NOFOLLOW.
     char bare[PATH_MAX];
     snprintf(bare, sizeof bare, "%s", path);
-    for (size_t length = strlen(bare); length > 1 && bare[length - 1] == '/'; length--)
+    for (size_t length = strlen(bare);
+         length > 1 && (bare[length - 1] == '/' || strcmp(bare + length - 2, "/.") == 0); length--)
         bare[length - 1] = '\0';
 
     int creation_error = mkdir(bare, 0700) ? errno : 0;

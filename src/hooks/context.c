@@ -8,6 +8,7 @@
 #include "hooks/hooks.h"
 #include "hooks/stream.h"
 #include "hooks/tracking.h"
+#include "ledger/modules.h"
 #include "ledger/sites.h"
 #include "ledger/threads.h"
 #include "reclaim/claim.h"
@@ -23,6 +24,9 @@ CUresult hook_init(unsigned flags)
     CUresult result = REAL(hook_init)(flags);
     if (!result)
         lifecycle_start();
+    // A plugin begins with this call, and may lie where an unloaded one was.
+    if (gate_hooks_are_enabled())
+        modules_update();
     return result;
 }
 

@@ -14,6 +14,7 @@
 // Taken inside the loader's lock, never around it.
 static PER_PROCESS pthread_mutex_t lock;
 static PER_PROCESS unsigned long long loads_recorded;
+PER_PROCESS uint32_t modules_last_replacement;
 
 static void read_build_id(const char *notes, const ElfW(Phdr) * segment, struct record_module *module)
 {
@@ -55,15 +56,20 @@ static void name(const struct dl_phdr_info *loaded, struct record_module *module
 }
 
 // The latest module in that range decides, since another may have been loaded there in between.
-static bool is_recorded(const struct record_module *module)
+static const struct record_module *find_overlapping(const struct record_module *module)
 {
     for (uint32_t id = record_count(TABLE_MODULES); id; id--) {
         const struct record_module *other = record_entry(TABLE_MODULES, id);
         if (other->start < module->end && module->start < other->end)
-            return other->start == module->start && other->end == module->end &&
-                   memcmp(other->build_id, module->build_id, sizeof module->build_id) == 0;
+            return other;
     }
-    return false;
+    return NULL;
+}
+
+static bool is_same(const struct record_module *one, const struct record_module *other)
+{
+    return one->start == other->start && one->end == other->end &&
+           memcmp(one->build_id, other->build_id, sizeof one->build_id) == 0;
 }
 
 static int visit(struct dl_phdr_info *loaded, size_t size, void *loads)
@@ -75,13 +81,16 @@ static int visit(struct dl_phdr_info *loaded, size_t size, void *loads)
     struct record_module module;
     describe(loaded, &module);
     pthread_mutex_lock(&lock);
-    uint32_t id = is_recorded(&module) ? 0 : record_append(TABLE_MODULES);
+    const struct record_module *earlier = find_overlapping(&module);
+    uint32_t id = earlier && is_same(earlier, &module) ? 0 : record_append(TABLE_MODULES);
     if (id) {
         struct record_module *entry = record_entry(TABLE_MODULES, id);
         name(loaded, &module);
         size_t mark = sizeof module.committed;
         memcpy((char *)entry + mark, (char *)&module + mark, sizeof module - mark);
         RECORD_SET(entry->committed, 1);
+        if (earlier)
+            RECORD_SET(modules_last_replacement, id);
     }
     pthread_mutex_unlock(&lock);
     return 0;

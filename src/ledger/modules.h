@@ -4,6 +4,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// The last module that took an unloaded one's addresses, or 0. Older frames may mean other code now.
+extern uint32_t modules_last_replacement;
+
 // Records what has been loaded since the last call. Returns how many modules the record then has.
 uint32_t modules_update(void);
 

@@ -2,15 +2,11 @@
 
 #include "base/options.h"
 #include "base/process.h"
-#include "driver/library.h"
 #include "ledger/modules.h"
 #include "ledger/record.h"
+#include "ledger/unwinder.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-#include <execinfo.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,41 +17,18 @@ enum {
     UNSAMPLED_FIRST_BLOCKS = 4096,
 };
 
-typedef int unwinder(void **frames, int size);
-
 static PER_PROCESS struct {
     pthread_mutex_t lock; // for adding; sites are never removed, so finding one needs none
     uint32_t *buckets;
-    unwinder *unwind;
     uint32_t first_blocks;
 } sites;
 
 static PER_THREAD uint64_t random_state;
 
-// Loaded privately: linked, its _Unwind_* symbols would replace the ones that C++ exceptions rely on.
-static unwinder *load_libunwind(void)
-{
-    void *library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
-    const char *shim = process_shim_path(), *name = strrchr(shim, '/');
-    char *bundled;
-    if (!library && name && asprintf(&bundled, "%.*s/vacate/libunwind.so.8", (int)(name - shim), shim) > 0) {
-        library = dlopen(bundled, RTLD_NOW | RTLD_LOCAL);
-        free(bundled);
-    }
-    unwinder *unwind = library ? (unwinder *)library_next_dlsym()(library, "unw_backtrace") : NULL;
-    dlerror();
-    return unwind;
-}
-
 bool sites_start(void)
 {
-    if (options.stacks != STACKS_OFF) {
-        sites.unwind = load_libunwind();
-        if (!sites.unwind)
-            sites.unwind = backtrace;
-        void *frame;
-        sites.unwind(&frame, 1); // either sets itself up at its first use
-    }
+    if (options.stacks != STACKS_OFF)
+        unwinder_load();
     sites.buckets = calloc(1 << BUCKET_BITS, sizeof *sites.buckets);
     return sites.buckets != NULL;
 }
@@ -69,7 +42,8 @@ static uint32_t find(const uint32_t *bucket, void *const *frames, unsigned depth
 {
     for (uint32_t id = RECORD_GET(*bucket); id;) {
         const struct record_site *site = entry(id);
-        if (site->depth == depth && site->flags == flags && site->frames[0] == (uintptr_t)frames[0] &&
+        if (site->module_count >= RECORD_GET(modules_last_replacement) && site->depth == depth &&
+            site->flags == flags && site->frames[0] == (uintptr_t)frames[0] &&
             (depth == 1 || memcmp(site->frames, frames, depth * sizeof *frames) == 0))
             return id;
         id = site->link;
@@ -108,11 +82,9 @@ static inline uint32_t intern(void *const *frames, unsigned depth, unsigned flag
 
 uint32_t sites_here(void *caller)
 {
-    if (sites.unwind) {
+    if (options.stacks != STACKS_OFF) {
         void *frames[RECORD_MAX_FRAMES + OWN_FRAME_ALLOWANCE];
-        int saved_errno = errno;
-        int depth = sites.unwind(frames, RECORD_MAX_FRAMES + OWN_FRAME_ALLOWANCE);
-        errno = saved_errno;
+        int depth = unwinder_walk(frames, RECORD_MAX_FRAMES + OWN_FRAME_ALLOWANCE);
         int first = 0;
         while (first < depth && frames[first] != caller)
             first++;
