@@ -12,3 +12,9 @@ unit_test = declare_dependency(
 foreach name : ['folder', 'options', 'parse', 'protocol', 'units']
   executable('test_' + name, 'test_' + name + '.c', dependencies: unit_test)
 endforeach
+
+executable('test_ledger', 'test_ledger.c',
+  link_with: static_library('ledger', ledger_sources, '../../src/base/process.c',
+    include_directories: includes,
+    dependencies: cuda_headers),
+  dependencies: [unit_test, cuda_headers])
