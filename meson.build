@@ -50,7 +50,7 @@ install_headers('include/vacate.h')
 subdir('packaging')
 
 if get_option('tests')
-  foreach folder : ['sim', 'contract', 'scenario', 'conditions', 'unit', 'report', 'cli', 'fuzz', 'gpu', 'bench']
+  foreach folder : ['sim', 'contract', 'scenario', 'sleep', 'conditions', 'unit', 'report', 'cli', 'fuzz', 'gpu', 'bench']
     subdir('tests' / folder)
   endforeach
 endif

@@ -1,0 +1,82 @@
+/* faults sleep|wake once|repeating|no-room N
+ *
+ * Fails the shim's Nth driver call of a sleep or a wake, and says "CALL survived" or "CALL lost". CALL is
+ * "nothing" if there were fewer calls. */
+#include "sim.h"
+#include "sleeper.h"
+
+#include <stdlib.h>
+
+static struct sim_fault fault = {.thread = "vacate"};
+
+static void sleep_with_fault(void)
+{
+    struct vacate_result result;
+    SIM(sim_inject)(&fault);
+    enum vacate_status status = vacate_sleep(&result);
+    EXPECT(status == VACATE_DONE || SIM(sim_fired)());
+    EXPECT(result.message[0]);
+    if (status == VACATE_DONE)
+        EXPECT(is_asleep());
+}
+
+/* The calls that are put off meanwhile are part of the wake too. */
+static void sleep_before_fault(void)
+{
+    CUdeviceptr pooled = pool_block(MIB, NULL);
+    CUevent event = new_event();
+    fall_asleep();
+    CHECK(cuMemFreeAsync(pooled, NULL));
+    CHECK(cuEventDestroy(event));
+    SIM(sim_inject)(&fault);
+}
+
+static void expect_calls_to_fail(const struct model *model)
+{
+    uint32_t word;
+    CUdeviceptr block;
+    for (size_t i = 0; i < COUNT_OF(model->blocks); i++)
+        EXPECT(cuMemcpyDtoH(&word, model->blocks[i].start, sizeof word) != CUDA_SUCCESS);
+    EXPECT(cuMemAlloc(&block, MIB) != CUDA_SUCCESS);
+    EXPECT(cuCtxSynchronize() != CUDA_SUCCESS);
+    EXPECT_EQ(vacate_wake(0, NULL), VACATE_FAILED);
+}
+
+static void expect_full_recovery(struct model *model, size_t held_before)
+{
+    use_model(model);
+    EXPECT_EQ(device_bytes_used(), held_before);
+    fall_asleep();
+    use_model(model);
+}
+
+int main(int argc, char **argv)
+{
+    EXPECT_EQ(argc, 4);
+    fault.repeat = strcmp(argv[2], "once") != 0;
+    fault.error = strcmp(argv[2], "no-room") == 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
+    fault.nth = (unsigned)strtoul(argv[3], NULL, 10);
+
+    struct model model = load_model();
+    size_t held_before = device_bytes_used();
+    if (strcmp(argv[1], "sleep") == 0)
+        sleep_with_fault();
+    else
+        sleep_before_fault();
+
+    /* A call would rightly wait for as long as there is no room. */
+    if (fault.error == CUDA_ERROR_OUT_OF_MEMORY) {
+        vacate_wake(1, NULL);
+        SIM(sim_inject)(NULL);
+    }
+    CUstream stream;
+    bool survived = cuStreamCreate(&stream, 0) == CUDA_SUCCESS;
+    SIM(sim_inject)(NULL);
+    if (survived)
+        expect_full_recovery(&model, held_before);
+    else
+        expect_calls_to_fail(&model);
+    const char *call = SIM(sim_fired)();
+    say("%s %s", call ? call : "nothing", survived ? "survived" : "lost");
+    return 0;
+}

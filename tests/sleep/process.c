@@ -1,0 +1,93 @@
+/* What a sleep means for the host process: its memory, children and plugins. */
+#include "sleeper.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define LARGE (128 * MIB)
+
+static size_t anonymous_memory(void)
+{
+    char text[8192] = "";
+    FILE *status = fopen("/proc/self/status", "r");
+    EXPECT(status && fread(text, 1, sizeof text - 1, status) > 0);
+    fclose(status);
+    const char *line = strstr(text, "RssAnon:");
+    if (!line)
+        skip_because("this kernel does not tell how much anonymous memory a process has");
+    return strtoull(line + strlen("RssAnon:"), NULL, 10) * KIB;
+}
+
+static void host_copies_last_only_for_the_sleep(void)
+{
+    use_primary_context(0);
+    CUdeviceptr block = plain_block(LARGE);
+    write_pattern(block, LARGE, 1);
+    size_t awake = anonymous_memory();
+    fall_asleep();
+    size_t asleep = anonymous_memory();
+    EXPECT_GE(asleep, awake + LARGE * 3 / 4);
+
+    int status;
+    pid_t child = fork();
+    if (child == 0) {
+        EXPECT_LE(anonymous_memory(), asleep - LARGE * 3 / 4);
+        _exit(0);
+    }
+    EXPECT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+    EXPECT(is_asleep());
+
+    expect_pattern(block, LARGE, 1);
+    AWAIT_AT_MOST(anonymous_memory(), asleep - LARGE * 3 / 4);
+}
+
+static void the_helper_is_no_child(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    struct model model = load_model();
+    fall_asleep();
+    use_model(&model);
+    EXPECT_EQ(waitpid(-1, NULL, WNOHANG), -1);
+    EXPECT_EQ(errno, ECHILD);
+    sigpending(&signals);
+    EXPECT(!sigismember(&signals, SIGCHLD));
+}
+
+/* Orphans go to it as they go to the first process of a container. */
+static void the_helper_is_no_child_of_a_subreaper(void)
+{
+    EXPECT_EQ(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+    the_helper_is_no_child();
+}
+
+static void a_plugins_constructor_can_wake_it(void)
+{
+    struct model model = load_model();
+    plain_block(LARGE);
+    fall_asleep();
+    void *plugin = dlopen(getenv("PLUGIN"), RTLD_NOW);
+    EXPECT(plugin && !is_asleep());
+    CHECK(*(CUresult *)dlsym(plugin, "result_at_load"));
+    use_model(&model);
+}
+
+int main(int argc, char **argv)
+{
+    const struct test_case cases[] = {
+        TEST_CASE(host_copies_last_only_for_the_sleep),
+        TEST_CASE(the_helper_is_no_child),
+        TEST_CASE(the_helper_is_no_child_of_a_subreaper),
+        TEST_CASE(a_plugins_constructor_can_wake_it),
+    };
+    return run_named_case(argc, argv, cases, COUNT_OF(cases));
+}

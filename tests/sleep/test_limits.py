@@ -1,0 +1,116 @@
+"""Sleep where the driver, NVML or the host offer less."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from harness import MIB, is_alive, wait_until
+from scenario.helpers import SLEEP_PATHS, expect, fill_gpu, put_to_sleep, status_of
+from sleep.sleepers import FAST, KEEP, said_by, start_server, start_server_in_cgroup, work
+
+# The model's large block, rounded up to pages, and its two mappings.
+MOVABLE = 18 * MIB
+CPU_QUOTAS = {
+    "v2": lambda quota: ("0::/pod/server", {"pod/cpu.max": f"{quota} 100000\n"}),
+    "v1": lambda quota: (
+        "2:cpu,cpuacct:/pod",
+        {"cpu,cpuacct/pod/cpu.cfs_quota_us": f"{quota}\n", "cpu,cpuacct/pod/cpu.cfs_period_us": "100000\n"},
+    ),
+}
+
+
+def expect_only_unmapping(lab, server, reason):
+    awake = server.device_bytes()
+    assert reason in said_by(lab.vacate("sleep", server.pid))
+    assert status_of(lab, server.pid)["state"] == "asleep"
+    assert 0 < server.device_bytes() <= awake - MOVABLE
+    work(server)
+
+
+def helpers_of(lab):
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if f"{lab.shim}\0nvml-helper".encode() in (process / "cmdline").read_bytes():
+                if f"={lab.vacate_dir}\0".encode() in (process / "environ").read_bytes():
+                    found.append(int(process.name))
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.own_memory
+def test_the_context_stays_when_asked_to(lab):
+    expect_only_unmapping(lab, start_server(lab, KEEP), "VACATE_SLEEP_CONTEXT is keep")
+
+
+@pytest.mark.own_memory
+def test_the_context_stays_while_there_is_managed_memory(lab):
+    server = start_server(lab, FAST)
+    expect(server, "allocate managed", "done")
+    expect_only_unmapping(lab, server, "managed memory")
+    expect(server, "free managed", "done")
+    put_to_sleep(lab, server.pid)
+    work(server)
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize("version", [12020, 12060])
+def test_the_context_stays_on_an_old_driver(lab, version):
+    server = start_server(lab, FAST | {"SIM_DRIVER_VERSION": version})
+    expect_only_unmapping(lab, server, "before version 570")
+
+
+@pytest.mark.sim_only
+def test_the_context_stays_if_the_driver_declines_to_checkpoint(lab):
+    server = start_server(lab, FAST | {"SIM_FAULT": "call=cuCheckpointProcessCheckpoint,repeat=1,error=801"})
+    expect_only_unmapping(lab, server, "can't checkpoint this process")
+
+
+@pytest.mark.sim_only
+def test_the_context_stays_if_a_wake_could_not_check_for_room(lab):
+    server = start_server(
+        lab, FAST | {"SIM_FAULT": "call=nvmlDeviceGetMemoryInfo,thread=vacate-nvml,repeat=1"}
+    )
+    expect_only_unmapping(lab, server, "could not check for room")
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize("path", SLEEP_PATHS)
+def test_a_wake_waits_for_room_where_nvml_hides_pids(lab, path):
+    server = start_server(lab, SLEEP_PATHS[path] | {"SIM_HIDE_PIDS": 1})
+    needed = server.device_bytes()
+    put_to_sleep(lab, server.pid)
+    filler = fill_gpu(lab, needed // MIB - 64)
+    server.send("work")
+    wait_until(lambda: "room" in (status_of(lab, server.pid)["sleep"]["waiting_for"] or ""), "the reason")
+    filler.finish()
+    assert server.read_line() == "done"
+    assert server.device_bytes() == needed
+
+
+def test_a_killed_helper_is_replaced_and_the_last_ends_with_the_server(lab):
+    server = start_server(lab)
+    lab.vacate("sleep", server.pid)
+    (first,) = helpers_of(lab)
+    os.kill(first, signal.SIGKILL)
+    wait_until(lambda: not is_alive(first), "the helper's end")
+    work(server)
+    (second,) = helpers_of(lab)
+    lab.vacate("sleep", server.pid)
+    server.send_signal(signal.SIGKILL)
+    wait_until(lambda: not is_alive(second), "the second helper's end")
+
+
+@pytest.mark.parametrize("quota, threads", [(50000, 1), (100000, 1), (150000, 2)])
+@pytest.mark.parametrize("version", CPU_QUOTAS)
+def test_copy_threads_follow_the_cgroups_cpus(lab, version, quota, threads):
+    if threads > len(os.sched_getaffinity(0)):
+        pytest.skip(f"needs {threads} CPUs")
+    server = start_server_in_cgroup(lab, *CPU_QUOTAS[version](quota), KEEP)
+    expect(server, "grow", "done")
+    lab.vacate("sleep", server.pid)
+    # The shim's worker is one of them.
+    expect(server, "count copy threads", str(threads - 1))
+    work(server)

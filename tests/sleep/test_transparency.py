@@ -1,0 +1,68 @@
+"""What a server sees of its memory, calls and process is the same over a sleep, and with fast sleep on."""
+
+import pytest
+from scenario.helpers import SLEEP_PATHS, logged
+from sleep.sleepers import FAST, KEEP, SETTINGS, cases_of, start_server, work
+
+
+def run_quietly(lab, *command, **options):
+    assert not logged(lab.run(*command, **options), "warning")
+
+
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("case", cases_of("mappings"))
+def test_the_servers_own_mappings(lab, case, setting):
+    run_quietly(lab, "sleep/mappings", case, env=SETTINGS[setting])
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize("case", cases_of("asleep"))
+def test_calls_while_asleep(lab, case, setting):
+    run_quietly(lab, "sleep/asleep", case, env=SETTINGS[setting])
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("path", SLEEP_PATHS)
+@pytest.mark.parametrize("case", cases_of("idle"))
+def test_idle_sleep(lab, case, path):
+    run_quietly(lab, "sleep/idle", case, env=SLEEP_PATHS[path] | {"VACATE_IDLE_SLEEP": "200ms"})
+
+
+@pytest.mark.parametrize("case", cases_of("process"))
+def test_the_host_process(lab, case):
+    # With the context kept, the driver makes no host copy of its own.
+    setting = KEEP if case.startswith("host_copies") else FAST
+    run_quietly(lab, "sleep/process", case, env=setting | {"PLUGIN": lab.program("sleep/libeager.so")})
+
+
+@pytest.mark.parametrize("shim", [False, True], ids=["driver", "served"])
+@pytest.mark.parametrize("case", cases_of("served"))
+def test_served_blocks_act_like_the_drivers(lab, case, shim):
+    run_quietly(lab, "sleep/served", case, shim=shim, env=FAST)
+
+
+def test_ipc_of_a_served_block_fails_with_one_warning_that_names_the_option(lab):
+    server = start_server(lab, FAST)
+    assert [server.ask("share") for _ in range(2)] == ["1", "1"]
+    lab.vacate("sleep", server.pid)
+    work(server)
+    (warning,) = logged(server.finish(), "warning")
+    assert "cuIpcGetMemHandle" in warning and "VACATE_FAST_SLEEP" in warning
+
+
+def test_preparing_a_served_block_for_rdma_works_or_names_the_option(lab):
+    server = start_server(lab, FAST)
+    if server.ask("prepare for RDMA") == "0":
+        lab.vacate("sleep", server.pid, status=1)
+    else:
+        assert logged(server.finish(), "warning.*VACATE_FAST_SLEEP")
+
+
+@pytest.mark.sim_only
+def test_with_several_gpus_blocks_are_left_alone(lab):
+    server = start_server(lab, FAST | {"SIM_DEVICES": 2})
+    lab.vacate("sleep", server.pid)
+    assert server.device_bytes() == 0
+    work(server)
+    assert server.ask("share") == "0"
