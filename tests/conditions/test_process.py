@@ -96,6 +96,18 @@ def test_a_broken_stderr(lab, script):
     server.finish()
 
 
+def test_a_stderr_that_has_filled_up_because_nobody_reads_it(lab):
+    """A quiet server gets by with such a pipe, so the shim's lines must not stop it."""
+    os.mkfifo(lab.folder / "pipe")
+    with open(os.open(lab.folder / "pipe", os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as pipe:
+        while pipe.write(bytes(4096)):
+            pass
+        server = Server(lab, under=in_shell("exec 2>pipe"))
+        server.check_all_features()
+        server.tell("hold_blocks 3")
+        server.finish()
+
+
 @pytest.mark.concurrent
 def test_ten_thousand_short_lived_threads(lab):
     server = Server(lab)
