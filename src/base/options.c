@@ -85,6 +85,13 @@ bool option_parse(const struct option_spec *spec, const char *text, struct optio
     return false;
 }
 
+bool option_is_relative_path(const struct option_spec *spec, const char *text)
+{
+    int word;
+    bool is_keyword = spec->offset == AT(report) && parse_choice(text, "stderr|none", &word);
+    return spec->type == OPTION_PATH && *text && *text != '/' && !is_keyword;
+}
+
 const char *option_accepts(const struct option_spec *spec)
 {
     switch (spec->type) {
@@ -121,10 +128,7 @@ void options_anchor_paths(void)
 {
     for (size_t i = 0; i < option_count; i++) {
         char *path = (char *)&options + option_specs[i].offset, anchored[2 * OPTION_PATH_SIZE];
-        int word;
-        if (option_specs[i].type != OPTION_PATH || !*path || *path == '/' ||
-            (path == options.report && parse_choice(path, "stderr|none", &word)) ||
-            !getcwd(anchored, OPTION_PATH_SIZE))
+        if (!option_is_relative_path(&option_specs[i], path) || !getcwd(anchored, OPTION_PATH_SIZE))
             continue;
         size_t length = strlen(anchored);
         snprintf(anchored + length, sizeof anchored - length, "/%s", path);

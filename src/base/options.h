@@ -79,6 +79,8 @@ extern struct options options;
 // Stores `text` in `into` and returns true, or changes nothing if the option does not accept it.
 bool option_parse(const struct option_spec *spec, const char *text, struct options *into);
 
+bool option_is_relative_path(const struct option_spec *spec, const char *text);
+
 // What the option accepts, to follow the word "expected".
 const char *option_accepts(const struct option_spec *spec);
 

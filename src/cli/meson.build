@@ -15,7 +15,7 @@ endif
 
 libdir_from_bindir = run_command(python, '-c', 'import os, sys; print(os.path.relpath(*sys.argv[1:]))',
   get_option('prefix') / get_option('libdir'), get_option('prefix') / get_option('bindir'), check: true)
-command_dependencies += naming_dependencies + declare_dependency(
+command_dependencies += declare_dependency(
   compile_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(libdir_from_bindir.stdout().strip()))
 
 command_sources = base_sources + report_sources + naming_sources + files(

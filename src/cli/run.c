@@ -1,5 +1,4 @@
 #include "base/options.h"
-#include "base/parse.h"
 #include "cli/command.h"
 #include "cli/shim_file.h"
 
@@ -15,19 +14,11 @@ enum {
     EXIT_NOT_FOUND = 127
 };
 
-static bool is_relative_path(const struct option_spec *spec, const char *value)
-{
-    int word;
-    bool is_keyword =
-        spec->offset == offsetof(struct options, report) && parse_choice(value, "stderr|none", &word);
-    return spec->type == OPTION_PATH && *value && *value != '/' && !is_keyword;
-}
-
 static int export_option(const struct option_spec *spec, const char *value)
 {
     // The server may change its working folder before the shim needs the path.
     char folder[PATH_MAX], absolute[PATH_MAX + OPTION_PATH_SIZE];
-    if (is_relative_path(spec, value)) {
+    if (option_is_relative_path(spec, value)) {
         if (!getcwd(folder, sizeof folder))
             return command_fail("--%s %s: no working folder: %s", spec->flag, value, strerror(errno));
         snprintf(absolute, sizeof absolute, "%s/%s", folder[1] ? folder : "", value);

@@ -15,4 +15,3 @@ rich_format_sources = files('as_html.c', 'as_pprof.c') + page
 naming_sources = rich_format_sources + files(
   '../cli/debug_info.c', '../cli/module_files.c', '../cli/range_index.c', '../cli/report.c',
   '../cli/serve_names.c', '../cli/symbolize.c')
-naming_dependencies = []
