@@ -24,9 +24,10 @@ EXIT_SKIPPED = 77
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|: runtime error: ")
 SANITIZER_OPTIONS = {
     # The shim is preloaded ahead of the sanitizer runtime that the program links.
-    "ASAN_OPTIONS": "verify_asan_link_order=0",
+    # GCC 12's runtimes misread the TLS block of a library loaded by dlopen, unless they leave it alone.
+    "ASAN_OPTIONS": "verify_asan_link_order=0:intercept_tls_get_addr=0",
     "UBSAN_OPTIONS": "print_stacktrace=1:halt_on_error=1",
-    "TSAN_OPTIONS": "halt_on_error=1:die_after_fork=0:atexit_sleep_ms=0"
+    "TSAN_OPTIONS": "halt_on_error=1:die_after_fork=0:atexit_sleep_ms=0:intercept_tls_get_addr=0"
     f":suppressions='{ROOT}/tests/support/tsan.supp'",
 }
 # struct tenant in tests/sim/card.h: a pid and its bytes on each device.

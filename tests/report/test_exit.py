@@ -164,8 +164,6 @@ def test_the_out_of_memory_report_lies_beside_the_exit_report(lab):
 @pytest.mark.concurrent
 @pytest.mark.sim_only
 def test_both_reports_are_written_while_other_threads_allocate(lab):
-    # GCC 12's LeakSanitizer crashes on running threads that have thread-local data from a loaded library.
-    lab.env["ASAN_OPTIONS"] += ":intercept_tls_get_addr=0"
     server = lab.start("report/workload", "runs_out_amid_threads", env={"VACATE_REPORT": "out.json"})
     assert server.read_line() == "ready"
     wait_until(lambda: min(memoryview((lab.folder / "counts").read_bytes()).cast("Q")) > 500, "blocks")

@@ -37,7 +37,7 @@ struct arena *arena_new(int device, size_t chunk_size)
     struct arena *arena = NEW(arena);
     const size_t size = ROUND_UP(card_settings()->capacity + LEAST_ADDRESSES, chunk_size);
     arena->device = device;
-    arena->range = (struct range){reserve_addresses(size, 0), size};
+    arena->range = (struct range){reserve_addresses(size, chunk_size), size};
     if (!arena->range.start)
         card_abort("reserving addresses", strerror(errno));
     arena->chunk_size = chunk_size;
