@@ -2,6 +2,7 @@
 #include "sleeper.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,16 +13,25 @@
 
 #define LARGE (128 * MIB)
 
+/* -1 if the file or the key is missing. */
+static long status_figure(const char *path, const char *key)
+{
+    char text[8192];
+    FILE *status = fopen(path, "r");
+    if (!status)
+        return -1;
+    text[fread(text, 1, sizeof text - 1, status)] = '\0';
+    fclose(status);
+    const char *line = strstr(text, key);
+    return line ? strtol(line + strlen(key), NULL, 10) : -1;
+}
+
 static size_t anonymous_memory(void)
 {
-    char text[8192] = "";
-    FILE *status = fopen("/proc/self/status", "r");
-    EXPECT(status && fread(text, 1, sizeof text - 1, status) > 0);
-    fclose(status);
-    const char *line = strstr(text, "RssAnon:");
-    if (!line)
+    long kibibytes = status_figure("/proc/self/status", "\nRssAnon:");
+    if (kibibytes < 0)
         skip_because("this kernel does not tell how much anonymous memory a process has");
-    return strtoull(line + strlen("RssAnon:"), NULL, 10) * KIB;
+    return (size_t)kibibytes * KIB;
 }
 
 static void host_copies_last_only_for_the_sleep(void)
@@ -48,26 +58,46 @@ static void host_copies_last_only_for_the_sleep(void)
     AWAIT_AT_MOST(anonymous_memory(), asleep - LARGE * 3 / 4);
 }
 
-static void the_helper_is_no_child(void)
+static void sleep_twice_with_no_child_signal(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     struct model model = load_model();
-    fall_asleep();
-    use_model(&model);
-    EXPECT_EQ(waitpid(-1, NULL, WNOHANG), -1);
-    EXPECT_EQ(errno, ECHILD);
+    for (int round = 0; round < 2; round++) {
+        fall_asleep();
+        use_model(&model);
+    }
     sigpending(&signals);
     EXPECT(!sigismember(&signals, SIGCHLD));
 }
 
+static void the_helper_is_no_child(void)
+{
+    sleep_twice_with_no_child_signal();
+    EXPECT_EQ(waitpid(-1, NULL, WNOHANG), -1);
+    EXPECT_EQ(errno, ECHILD);
+}
+
+static int count_children(void)
+{
+    glob_t files;
+    int count = 0;
+    EXPECT_EQ(glob("/proc/[0-9]*/status", 0, NULL, &files), 0);
+    for (size_t i = 0; i < files.gl_pathc; i++)
+        count += status_figure(files.gl_pathv[i], "\nPPid:") == getpid();
+    globfree(&files);
+    return count;
+}
+
 /* Orphans go to it as they go to the first process of a container. */
-static void the_helper_is_no_child_of_a_subreaper(void)
+static void a_subreaper_adopts_one_helper_that_stays(void)
 {
     EXPECT_EQ(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
-    the_helper_is_no_child();
+    sleep_twice_with_no_child_signal();
+    EXPECT_EQ(count_children(), 1);
+    EXPECT_EQ(waitpid(-1, NULL, WNOHANG), 0);
 }
 
 static void a_plugins_constructor_can_wake_it(void)
@@ -86,7 +116,7 @@ int main(int argc, char **argv)
     const struct test_case cases[] = {
         TEST_CASE(host_copies_last_only_for_the_sleep),
         TEST_CASE(the_helper_is_no_child),
-        TEST_CASE(the_helper_is_no_child_of_a_subreaper),
+        TEST_CASE(a_subreaper_adopts_one_helper_that_stays),
         TEST_CASE(a_plugins_constructor_can_wake_it),
     };
     return run_named_case(argc, argv, cases, COUNT_OF(cases));
