@@ -2,10 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,9 +19,31 @@ void log_check_stderr(void)
     started_without_stderr = fcntl(STDERR_FILENO, F_GETFD) < 0;
 }
 
+// A pipe that nobody reads would hold the caller for ever. Once it has stalled, later lines don't wait for
+// it.
+static bool stderr_has_room(void)
+{
+    enum {
+        PATIENCE_MS = 2000
+    };
+    static bool has_stalled;
+    struct pollfd output = {STDERR_FILENO, POLLOUT, 0};
+    long ready =
+        syscall(SYS_poll, &output, 1, __atomic_load_n(&has_stalled, __ATOMIC_RELAXED) ? 0 : PATIENCE_MS);
+    if (ready < 0) // interrupted; neither call is a point of cancellation, as libc's poll is
+        ready = syscall(SYS_poll, &output, 1, 0);
+    __atomic_store_n(&has_stalled, ready == 0, __ATOMIC_RELAXED);
+    return ready != 0;
+}
+
 bool write_to_stderr(const char *text, size_t size)
 {
-    return !started_without_stderr && write_fully(STDERR_FILENO, text, size);
+    for (size_t part; size; text += part, size -= part) {
+        part = size < PIPE_BUF ? size : PIPE_BUF;
+        if (started_without_stderr || !stderr_has_room() || !write_fully(STDERR_FILENO, text, part))
+            return false;
+    }
+    return true;
 }
 
 bool write_fully(int descriptor, const char *text, size_t size)
