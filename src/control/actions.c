@@ -18,6 +18,7 @@
 
 #define SHORT_REST (20 * MILLISECOND)
 #define SAMPLE_PERIOD SECOND
+#define STUCK_CALL_CHECK (500 * MILLISECOND)
 #define EXIT_WAKE_PATIENCE SECOND
 
 static PER_PROCESS struct {
@@ -143,7 +144,7 @@ static uint64_t while_asleep(const struct circumstances *now)
     if (!cause) {
         if (!now->request_wants_wake && sleep_state() == STATE_WAKING)
             sleep_cancel_wake();
-        return SECOND;
+        return STUCK_CALL_CHECK;
     }
     if (!run_wake(cause, &reply) && now->is_exiting) {
         state.exit_wake_began = state.exit_wake_began ? state.exit_wake_began : clock_now();

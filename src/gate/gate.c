@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define NVML_PATIENCE (10 * SECOND)
+#define STUCK_AFTER (500 * MILLISECOND)
 
 #define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
 #define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_RELEASE)
@@ -29,6 +30,13 @@ struct gate_thread {
     struct gate_thread *next_unused;
 };
 
+// A call that an asleep_handler is answering.
+struct answer {
+    const struct gate_slot *slot;
+    uint64_t began;
+    struct answer *next;
+};
+
 static PER_PROCESS struct {
     enum gate_state state;
     bool hooks_enabled;
@@ -39,7 +47,7 @@ static PER_PROCESS struct {
     struct gate_thread *unused;
     pthread_key_t key;
     bool has_key;
-    unsigned answering;
+    struct answer *answers;
     unsigned waiting;
     const char *waiting_call;
     void (*want_wake)(void);
@@ -108,14 +116,18 @@ void gate_forget_thread(void)
 
 static bool answer_asleep(const struct gate_slot *slot, const uintptr_t *arguments, int *result)
 {
-    gate.answering++;
+    struct answer answer = {slot, clock_now(), gate.answers}, **link = &gate.answers;
+    gate.answers = &answer;
     pthread_mutex_unlock(&gate.lock);
     struct gate_thread *thread = self;
     self = &exempt;
     bool answered = slot->asleep(slot, arguments, result);
     self = thread;
     pthread_mutex_lock(&gate.lock);
-    if (--gate.answering == 0)
+    while (*link != &answer)
+        link = &(*link)->next;
+    *link = answer.next;
+    if (!gate.answers)
         pthread_cond_broadcast(&gate.changed);
     return answered;
 }
@@ -276,6 +288,9 @@ const char *gate_waiting_call(void)
 {
     pthread_mutex_lock(&gate.lock);
     const char *name = gate.waiting ? gate.waiting_call : NULL;
+    for (const struct answer *answer = gate.answers; !name && answer; answer = answer->next)
+        if (answer->slot->class != CALL_NVML && clock_now() - answer->began > STUCK_AFTER)
+            name = answer->slot->name;
     pthread_mutex_unlock(&gate.lock);
     return name;
 }
@@ -284,7 +299,7 @@ void gate_hold(void)
 {
     set_state(GATE_HELD);
     pthread_mutex_lock(&gate.lock);
-    while (gate.answering)
+    while (gate.answers)
         pthread_cond_wait(&gate.changed, &gate.lock);
     pthread_mutex_unlock(&gate.lock);
 }

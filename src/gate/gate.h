@@ -42,7 +42,8 @@ void gate_note_sharing(void);
 bool gate_close(uint64_t work_done, bool holds_nvml, void (*want_wake)(void));
 bool gate_is_closed(void);
 
-// The name of a call that is waiting, or NULL.
+// The name of a call that is waiting, or NULL. One that is stuck in the sleeping driver counts too, though
+// nothing calls `want_wake` for it.
 const char *gate_waiting_call(void);
 
 // Stops answering calls in the driver's place, and waits for the answers under way. Then all calls wait.

@@ -16,6 +16,16 @@ static bool answer(int *result, CUresult value)
     return true;
 }
 
+// For calls that need no GPU, though NVIDIA does not promise that they work in a checkpointed process. One
+// that fails is made again after a wake, and the gate notices one that blocks.
+ASLEEP_HANDLER(asleep_try_driver)
+{
+    typedef CUresult function(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+    function *call = (function *)(slot->hook ? slot->hook : slot->target);
+    CUresult value = call(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4]);
+    return value != CUDA_ERROR_OPERATING_SYSTEM && value != CUDA_ERROR_ILLEGAL_STATE && answer(result, value);
+}
+
 ASLEEP_HANDLER(asleep_succeed)
 {
     return answer(result, CUDA_SUCCESS);

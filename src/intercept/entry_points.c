@@ -16,8 +16,8 @@ static const struct entry_point {
     asleep_handler *asleep;
 } entry_points[] = {
     {"cuInit", CALL_QUERY, hook_init, asleep_succeed},
-    {"cuGetProcAddress", CALL_LOCAL, hook_get_address, NULL},
-    {"cuGetProcAddress_v2", CALL_LOCAL, hook_get_address, NULL},
+    {"cuGetProcAddress", CALL_QUERY, hook_get_address, asleep_try_driver},
+    {"cuGetProcAddress_v2", CALL_QUERY, hook_get_address, asleep_try_driver},
     {"cudaFree", CALL_LOCAL, hook_runtime_free, NULL},
     {"cudaFreeAsync", CALL_LOCAL, hook_runtime_free_async, NULL},
 
@@ -116,12 +116,16 @@ static const struct entry_point {
 
     {"cuCtxGetCurrent", CALL_LOCAL, NULL, NULL},
     {"cuCtxSetCurrent", CALL_LOCAL, NULL, NULL},
-    {"cuCtxPushCurrent_v2", CALL_LOCAL, NULL, NULL},
-    {"cuCtxPopCurrent_v2", CALL_LOCAL, NULL, NULL},
-    {"cuThreadExchangeStreamCaptureMode", CALL_LOCAL, NULL, NULL},
-    {"cuDeviceGet", CALL_LOCAL, NULL, NULL},
-    {"cuDeviceGetCount", CALL_LOCAL, NULL, NULL},
-    {"cuDriverGetVersion", CALL_LOCAL, NULL, NULL},
+    {"cuCtxPushCurrent_v2", CALL_QUERY, NULL, asleep_try_driver},
+    {"cuCtxPopCurrent_v2", CALL_QUERY, NULL, asleep_try_driver},
+    {"cuThreadExchangeStreamCaptureMode", CALL_QUERY, NULL, asleep_try_driver},
+    {"cuDeviceGet", CALL_QUERY, NULL, asleep_try_driver},
+    {"cuDeviceGetAttribute", CALL_QUERY, NULL, asleep_try_driver},
+    {"cuDeviceGetName", CALL_QUERY, NULL, asleep_try_driver},
+    {"cuDeviceTotalMem_v2", CALL_QUERY, NULL, asleep_try_driver},
+    {"cuCtxGetApiVersion", CALL_QUERY, NULL, asleep_try_driver},
+    {"cuDeviceGetCount", CALL_QUERY, NULL, asleep_try_driver},
+    {"cuDriverGetVersion", CALL_QUERY, NULL, asleep_try_driver},
     {"cuGetErrorName", CALL_LOCAL, NULL, NULL},
     {"cuGetErrorString", CALL_LOCAL, NULL, NULL},
     {"nvmlErrorString", CALL_LOCAL, NULL, NULL},

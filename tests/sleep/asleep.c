@@ -70,6 +70,17 @@ static void calls_that_need_no_gpu(void)
     use_model(&model);
 }
 
+/* The simulated driver blocks this call while it is checkpointed. A real one may, or may answer it. */
+static void a_query_that_blocks_in_the_driver_gets_its_wake(void)
+{
+    int awake, asleep = 0;
+    CHECK(cuDeviceGetAttribute(&awake, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0));
+    fall_asleep();
+    CHECK(cuDeviceGetAttribute(&asleep, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0));
+    EXPECT_EQ(asleep, awake);
+    use_model(&model);
+}
+
 static void expect_no_context(void *unused)
 {
     CUdevice device;
@@ -208,6 +219,7 @@ int main(int argc, char **argv)
     const struct test_case cases[] = {
         TEST_CASE(queries),
         TEST_CASE(calls_that_need_no_gpu),
+        TEST_CASE(a_query_that_blocks_in_the_driver_gets_its_wake),
         TEST_CASE(a_thread_with_no_context_is_answered_as_when_awake),
         TEST_CASE(common_nvml_queries),
         TEST_CASE(other_nvml_queries_do_not_hang),

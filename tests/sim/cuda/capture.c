@@ -172,7 +172,7 @@ STREAM_API(cuStreamGetCaptureInfo_v3, _ptsz, (handle, status, id, graph, depende
 
 API(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *mode)
 {
-    ENTER(0);
+    ENTER(WHILE_LOCKED);
     const CUstreamCaptureMode before = this_thread.capture_mode;
     this_thread.capture_mode = *mode;
     *mode = before;
