@@ -42,7 +42,7 @@ static PER_PROCESS struct {
     bool hooks_enabled;
     const char *sharing_call;
     struct gate_thread *threads;
-    _Alignas(64) pthread_mutex_t lock;
+    pthread_mutex_t lock;
     pthread_cond_t changed;
     struct gate_thread *unused;
     pthread_key_t key;

@@ -6,7 +6,9 @@
 
 static bool serve(CUdeviceptr *address, size_t size)
 {
-    struct context *context = address && served_is_on() ? track_current_context() : NULL;
+    if (!address || !served_is_on())
+        return false;
+    struct context *context = track_current_context();
     CUdeviceptr served = served_allocate(context, size);
     if (!served)
         return false;

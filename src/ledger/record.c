@@ -233,5 +233,5 @@ void record_store_text(char *field, size_t size, const char *text)
 {
     size_t length = strnlen(text, size - 1);
     for (size_t i = 0; i < size; i++)
-        __atomic_store_n(&field[i], i < length ? text[i] : '\0', __ATOMIC_RELAXED);
+        __atomic_store_n(&field[i], (char)(i < length ? text[i] : 0), __ATOMIC_RELAXED);
 }

@@ -5,7 +5,7 @@
 
 static PER_PROCESS struct {
     int captures;
-    _Alignas(64) pthread_mutex_t lock;
+    pthread_mutex_t lock;
     pthread_cond_t changed;
     unsigned exclusions;
     unsigned exclusions_waiting;

@@ -7,12 +7,11 @@
 #include "gate/gate.h"
 #include "ledger/record.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #define HUGE_PAGE (2 * MIB)
-#define PIECE_SIZE (getenv("TUNE_PIECE") ? (size_t)atoi(getenv("TUNE_PIECE")) * KIB : 2 * MIB)
+#define PIECE_SIZE (2 * MIB)
 
 enum {
     MAX_THREADS = 16,
@@ -163,8 +162,6 @@ CUresult copier_run(CUcontext context, enum copy_direction direction, const stru
     for (size_t i = 0; i < count; i++)
         total += ranges[i].size;
     uint64_t threads = host_usable_cpus(), useful = total / (8 * PIECE_SIZE) + 1;
-    if (getenv("TUNE_THREADS"))
-        threads = atoi(getenv("TUNE_THREADS"));
     threads = threads < useful ? threads : useful;
     threads = threads < MAX_THREADS ? threads : MAX_THREADS;
 

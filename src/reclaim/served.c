@@ -48,8 +48,8 @@ static bool map_new_memory(struct vmm_allocation *made, CUdeviceptr address)
 CUdeviceptr served_allocate(const struct context *context, size_t size)
 {
     // During a capture, only the driver knows whether cuMemAlloc is allowed.
-    if (!served_is_on() || size < SMALLEST_SERVED || size > SIZE_MAX / 2 || !context ||
-        context->flags & CONTEXT_FOREIGN || claim_capture_is_open())
+    if (size < SMALLEST_SERVED || size > SIZE_MAX / 2 || !context || context->flags & CONTEXT_FOREIGN ||
+        claim_capture_is_open())
         return 0;
     struct vmm_allocation made = {.requested_size = size, .served_context = context->handle};
     made.properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;

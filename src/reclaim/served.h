@@ -6,7 +6,7 @@
 // Whether there can be any at all.
 bool served_is_on(void);
 
-// Returns 0 where the driver should allocate the block as usual.
+// Only if served_is_on(). Returns 0 where the driver should allocate the block as usual.
 CUdeviceptr served_allocate(const struct context *context, size_t size);
 
 // Synchronizes the current context first, as cuMemFree does.
