@@ -125,13 +125,13 @@ static void *run_thread(void *argument)
 
 static CUresult copy_through(struct copy *copy, char *buffers, unsigned thread_count)
 {
-    struct copy_thread threads[MAX_THREADS] = {0};
+    struct copy_thread threads[MAX_THREADS];
+    for (unsigned i = 0; i < MAX_THREADS; i++)
+        threads[i] = (struct copy_thread){.copy = copy};
     CUresult result = CUDA_SUCCESS;
     unsigned lane_count = 0;
     while (!result && lane_count < thread_count * LANES) {
-        struct copy_thread *thread = &threads[lane_count / LANES];
-        struct lane *lane = &thread->lanes[lane_count % LANES];
-        thread->copy = copy;
+        struct lane *lane = &threads[lane_count / LANES].lanes[lane_count % LANES];
         lane->buffer = buffers + lane_count * PIECE_SIZE;
         result = driver.stream_create(&lane->stream, CU_STREAM_NON_BLOCKING);
         lane_count += !result;
