@@ -147,6 +147,7 @@ static void in_forked_child(void)
     helper_disown();
     process_forget();
     gate_forget_thread();
+    sites_forget_thread();
     threads_current = (struct current_thread){0};
 }
 

@@ -68,8 +68,8 @@ CUresult hook_add_allocation_node(CUgraphNode *node, CUgraph graph, const CUgrap
 {
     CUresult result = REAL(hook_add_allocation_node)(node, graph, after, count, parameters);
     if (!result && track_device(parameters->poolProps.location.id)) {
-        struct record_block block =
-            track_describe(BLOCK_GRAPH, parameters->dptr, parameters->bytesize, track_current_context());
+        struct record_block block;
+        track_describe(&block, BLOCK_GRAPH, parameters->dptr, parameters->bytesize, track_current_context());
         block.device = (uint8_t)parameters->poolProps.location.id;
         graph_note_allocation(graph, &block);
     }

@@ -12,7 +12,8 @@ static bool serve(CUdeviceptr *address, size_t size)
     CUdeviceptr served = served_allocate(context, size);
     if (!served)
         return false;
-    struct record_block block = track_describe(BLOCK_PLAIN, served, size, context);
+    struct record_block block;
+    track_describe(&block, BLOCK_PLAIN, served, size, context);
     block.flags |= BLOCK_SERVED;
     // Only the ledger can tell its free that the driver does not know this block.
     if (!track_add(&block)) {

@@ -55,7 +55,8 @@ static CUresult track_ordered(CUresult result, const CUdeviceptr *address, size_
         track_failed_allocation(result, BLOCK_POOL, size, context ? context->device : RECORD_NO_DEVICE);
         return result;
     }
-    struct record_block block = track_describe(BLOCK_POOL, *address, size, context);
+    struct record_block block;
+    track_describe(&block, BLOCK_POOL, *address, size, context);
     block.stream = (uintptr_t)track_explicit_stream(stream);
     CUgraph graph = stream_capturing_graph((CUstream)block.stream);
     if (graph) {

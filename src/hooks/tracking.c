@@ -124,10 +124,10 @@ void track_forget_streams(void)
     __atomic_fetch_add(&stream_era, 1, __ATOMIC_RELAXED);
 }
 
-struct record_block track_describe(enum block_kind kind, uint64_t address, uint64_t size,
-                                   const struct context *context)
+void track_describe(struct record_block *block, enum block_kind kind, uint64_t address, uint64_t size,
+                    const struct context *context)
 {
-    struct record_block block = {
+    *block = (struct record_block){
         .address = address,
         .size = size,
         .time = timeline_block_time(),
@@ -136,8 +136,7 @@ struct record_block track_describe(enum block_kind kind, uint64_t address, uint6
         .kind = (uint8_t)kind,
         .device = context && block_kind_is_on_device(kind) ? (uint8_t)context->device : RECORD_NO_DEVICE,
     };
-    sites_attribute(&block, gate_current.caller);
-    return block;
+    sites_attribute(block, gate_current.caller);
 }
 
 bool track_add(const struct record_block *block)
@@ -175,7 +174,8 @@ CUresult track_allocation(CUresult result, enum block_kind kind, uint64_t addres
     struct context *context = track_current_context();
     track_failed_allocation(result, kind, size, context ? context->device : RECORD_NO_DEVICE);
     if (!result && address) {
-        struct record_block block = track_describe(kind, address, size, context);
+        struct record_block block;
+        track_describe(&block, kind, address, size, context);
         block.flags |= flags;
         track_add(&block);
     }

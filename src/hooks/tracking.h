@@ -21,9 +21,9 @@ bool track_device(CUdevice device);
 // Notes it as sharing if memory of `owner` has been opened to another device.
 void track_access(int owner, const CUmemAccessDesc *access, size_t count);
 
-// A block that this thread is allocating in the context, which may be NULL.
-struct record_block track_describe(enum block_kind kind, uint64_t address, uint64_t size,
-                                   const struct context *context);
+// Fills in a block that this thread is allocating in the context, which may be NULL.
+void track_describe(struct record_block *block, enum block_kind kind, uint64_t address, uint64_t size,
+                    const struct context *context);
 bool track_add(const struct record_block *block);
 
 // Whether an allocation that gave `result` should be tried again, because queued frees have made room.

@@ -41,7 +41,8 @@ CUresult hook_vmm_create(vmm_handle *handle, size_t size, const CUmemAllocationP
     if (result)
         return result;
 
-    struct record_block block = track_describe(BLOCK_VMM, 0, size, track_current_context());
+    struct record_block block;
+    track_describe(&block, BLOCK_VMM, 0, size, track_current_context());
     block.device = (uint8_t)device;
     vmm_lock();
     struct vmm_allocation *allocation = add_or_release(handle, size);

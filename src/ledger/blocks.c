@@ -42,7 +42,7 @@ static struct record_block *entry(uint32_t id)
     return record_entry(TABLE_BLOCKS, id);
 }
 
-static struct shard *lock_shard(uint64_t address)
+static inline struct shard *lock_shard(uint64_t address)
 {
     struct shard *shard = &shards[hash(address) >> (64 - SHARD_BITS)];
     short_lock_take(&shard->lock);
@@ -55,7 +55,7 @@ static uint32_t *bucket(const struct shard *shard, uint64_t address)
 }
 
 // The link that leads to the block, or NULL.
-static uint32_t *find_link(const struct shard *shard, enum block_space space, uint64_t address)
+static inline uint32_t *find_link(const struct shard *shard, enum block_space space, uint64_t address)
 {
     if (!shard->buckets)
         return NULL;
@@ -69,7 +69,7 @@ static uint32_t *find_link(const struct shard *shard, enum block_space space, ui
 }
 
 // `sign` is 1 or -1.
-static void count(struct shard *shard, const struct record_block *block, uint64_t sign)
+static inline void count(struct shard *shard, const struct record_block *block, uint64_t sign)
 {
     shard->size += sign;
     if (!block_kind_is_on_device(block->kind) || block->flags & BLOCK_FREE_QUEUED)
@@ -82,7 +82,7 @@ static void count(struct shard *shard, const struct record_block *block, uint64_
         shard->totals.managed_blocks += sign;
 }
 
-static void remove_at(struct shard *shard, uint32_t *link)
+static inline void remove_at(struct shard *shard, uint32_t *link)
 {
     uint32_t id = *link;
     struct record_block *block = entry(id);
@@ -93,11 +93,10 @@ static void remove_at(struct shard *shard, uint32_t *link)
     shard->unused = id;
 }
 
-static void link_in(struct shard *shard, uint32_t id)
+static inline void link_in(struct shard *shard, uint32_t id, uint64_t address)
 {
-    struct record_block *block = entry(id);
-    uint32_t *head = bucket(shard, block->address);
-    RECORD_SET(block->link, *head);
+    uint32_t *head = bucket(shard, address);
+    RECORD_SET(entry(id)->link, *head);
     *head = id;
 }
 
@@ -114,7 +113,7 @@ static void grow(struct shard *shard)
     for (uint32_t i = 0; i < old_count; i++) {
         for (uint32_t id = old[i], next; id; id = next) {
             next = entry(id)->link;
-            link_in(shard, id);
+            link_in(shard, id, entry(id)->address);
         }
     }
     free(old);
@@ -152,7 +151,7 @@ bool blocks_add(const struct record_block *block)
         id = record_append(TABLE_BLOCKS);
     if (id) {
         fill(entry(id), block);
-        link_in(shard, id);
+        link_in(shard, id, block->address);
         count(shard, block, 1);
     }
     short_lock_release(&shard->lock);

@@ -24,6 +24,11 @@ static PER_PROCESS struct {
 } sites;
 
 static PER_THREAD uint64_t random_state;
+static PER_THREAD struct {
+    void *caller;
+    uint32_t replacement;
+    uint32_t site;
+} last;
 
 bool sites_start(void)
 {
@@ -105,6 +110,20 @@ static uint32_t random_number(void)
     return (uint32_t)(random_state >> 32);
 }
 
+// Most blocks get no stack, and come from the same place as the thread's last.
+static uint32_t caller_only_site(void *caller)
+{
+    uint32_t replacement = RECORD_GET(modules_last_replacement);
+    if (last.caller != caller || last.replacement != replacement)
+        last = (__typeof__(last)){caller, replacement, intern(&caller, 1, SITE_CALLER_ONLY)};
+    return last.site;
+}
+
+void sites_forget_thread(void)
+{
+    last.caller = NULL;
+}
+
 void sites_attribute(struct record_block *block, void *caller)
 {
     bool wants_stack = options.stacks == STACKS_ALL;
@@ -118,7 +137,7 @@ void sites_attribute(struct record_block *block, void *caller)
             block->flags |= BLOCK_SAMPLED;
         }
     }
-    block->site = wants_stack ? sites_here(caller) : intern(&caller, 1, SITE_CALLER_ONLY);
+    block->site = wants_stack ? sites_here(caller) : caller_only_site(caller);
 }
 
 static struct record_site *note_free(uint32_t id, uint32_t thread, uint32_t error)

@@ -19,6 +19,9 @@ uint32_t sites_here(void *caller);
 // Sets the site of a block that is being allocated, and BLOCK_SAMPLED where that applies.
 void sites_attribute(struct record_block *block, void *caller);
 
+// In a forked child, whose record will have other ids.
+void sites_forget_thread(void);
+
 // Count a free at its site. The first returns whether it was the site's first.
 bool sites_count_rescue(uint32_t site, uint32_t thread, uint64_t bytes, uint32_t error);
 void sites_count_failure(uint32_t site, uint32_t thread, uint64_t bytes, uint32_t error);
