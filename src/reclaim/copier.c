@@ -147,9 +147,6 @@ static CUresult copy_through(struct copy *copy, char *buffers, unsigned thread_c
             pthread_join(threads[started].thread, NULL);
         result = copy->error;
     }
-    // After a failed wait, a copy may still be running into the buffers.
-    if (result)
-        driver.context_synchronize();
     while (lane_count--)
         driver.stream_destroy(threads[lane_count / LANES].lanes[lane_count % LANES].stream);
     return result;
@@ -178,8 +175,9 @@ CUresult copier_run(CUcontext context, enum copy_direction direction, const stru
     CUresult result = copy_through(&copy, buffers, (unsigned)threads);
     RECORD_SET(record.header->sleep.progress_total, 0);
 
-    // Memory that the driver still has registered must stay mapped.
-    if (!is_pinned || driver.host_unregister(buffers) == CUDA_SUCCESS)
+    // The buffers must stay mapped if a copy may still be running, or the driver still has them registered.
+    bool has_ended = !result || driver.context_synchronize() == CUDA_SUCCESS;
+    if (has_ended && (!is_pinned || driver.host_unregister(buffers) == CUDA_SUCCESS))
         copier_unmap_host(buffers, size);
     return result;
 }

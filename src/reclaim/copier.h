@@ -16,7 +16,7 @@ enum copy_direction {
     COPY_TO_DEVICE
 };
 
-// The context must be current. Progress shows in the record.
+// The context must be current. Progress shows in the record. After a failure, copies may still be running.
 CUresult copier_run(CUcontext context, enum copy_direction direction, const struct copy_range *ranges,
                     size_t count);
 

@@ -134,13 +134,16 @@ CUresult mover_bring_back(void)
     CUresult result = driver.context_push(plan.context);
     if (result)
         return result;
+    // Nothing may be unmapped while a copy of a failed attempt is still running.
+    result = driver.context_synchronize();
     for (size_t i = 0; !result && i < count; i++)
         result = recreate(plan.allocations[i]);
     if (!result)
         result = copier_run(plan.context, COPY_TO_DEVICE, plan.ranges, count);
     // Keeping part of the room could keep another sleeper from ever getting all of its own.
-    for (size_t i = 0; result && i < count; i++)
-        evict(plan.allocations[i]);
+    if (result && driver.context_synchronize() == CUDA_SUCCESS)
+        for (size_t i = 0; i < count; i++)
+            evict(plan.allocations[i]);
     driver_pop_context();
     if (!result)
         RECORD_SET(record.header->sleep.moved_bytes, 0);
