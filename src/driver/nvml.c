@@ -1,6 +1,7 @@
 #include "driver/nvml.h"
 
 #include "base/process.h"
+#include "base/units.h"
 #include "driver/driver.h"
 #include "driver/library.h"
 
@@ -17,6 +18,7 @@ static PER_PROCESS struct {
     struct nvml table;
     bool usable;
     bool is_blocked;
+    bool pid_is_a_strangers;
     struct nvml_devices devices;
     int owed_references;
 } state;
@@ -92,7 +94,8 @@ struct device_usage nvml_usage(int cuda_device)
 
     struct nvml_process processes[MAX_LISTED_PROCESSES];
     unsigned count = MAX_LISTED_PROCESSES;
-    if (nvml->processes(device, &count, processes) != NVML_OK)
+    if (__atomic_load_n(&state.pid_is_a_strangers, __ATOMIC_RELAXED) ||
+        nvml->processes(device, &count, processes) != NVML_OK)
         return usage;
     for (unsigned i = 0; i < count; i++) {
         if (processes[i].pid == (unsigned)getpid() && processes[i].used_bytes <= memory.total) {
@@ -101,6 +104,20 @@ struct device_usage nvml_usage(int cuda_device)
         }
     }
     return usage;
+}
+
+uint64_t nvml_cost_since(int cuda_device, const struct device_usage *before)
+{
+    const uint64_t least_plausible = 16 * MIB;
+    struct device_usage after = nvml_usage(cuda_device);
+    if (!before->known || !after.known)
+        return 0;
+    uint64_t ours = subtract_or_zero(after.ours, before->ours);
+    if (ours >= least_plausible)
+        return ours;
+    if (after.lists_us)
+        __atomic_store_n(&state.pid_is_a_strangers, true, __ATOMIC_RELAXED);
+    return subtract_or_zero(after.used, before->used);
 }
 
 void nvml_set_blocked(bool is_blocked)

@@ -48,5 +48,9 @@ struct device_usage {
 
 struct device_usage nvml_usage(int cuda_device);
 
+// What the process has taken since `before`, for something as large as a context. If the figure under our pid
+// has not risen with it, that is another process's, and from then on NVML counts as not listing us.
+uint64_t nvml_cost_since(int cuda_device, const struct device_usage *before);
+
 // While the driver's checkpoint lock is held, nvml_usage would block, so it answers "unknown".
 void nvml_set_blocked(bool is_blocked);

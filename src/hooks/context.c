@@ -1,6 +1,5 @@
 // The start of CUDA, and the lives of contexts. Which one is current is not tracked but asked of the driver,
 // which is as cheap and can't go stale.
-#include "base/units.h"
 #include "control/lifecycle.h"
 #include "driver/driver.h"
 #include "driver/nvml.h"
@@ -46,10 +45,7 @@ static struct context *record_creation(CUcontext handle, CUdevice device, unsign
                                    .site = sites_here(gate_current.caller),
                                    .thread = threads_self()->id,
                                    .time = record_now()};
-    struct device_usage after = nvml_usage(device);
-    if (before->known)
-        entry.own_bytes = after.lists_us ? subtract_or_zero(after.ours, before->ours)
-                                         : subtract_or_zero(after.used, before->used);
+    entry.own_bytes = nvml_cost_since(device, before);
     CUstreamCaptureMode mode = driver_relax_capture_mode();
     size_t limit = 0;
     if (driver.context_push(handle) == CUDA_SUCCESS) {

@@ -42,6 +42,7 @@ static void set_up(void)
     settings.driver_version = setting("SIM_DRIVER_VERSION", 13000, INT_MAX);
     settings.free_needs_context = setting("SIM_FREE_NEEDS_CONTEXT", 0, 1);
     settings.hide_pids = setting("SIM_HIDE_PIDS", 0, 1);
+    settings.confuse_pids = setting("SIM_CONFUSE_PIDS", 0, 1);
 
     const size_t size = MAX_TENANTS * sizeof *tenants;
     const char *path = getenv("SIM_STATE");

@@ -16,6 +16,7 @@ struct card_settings {
     int driver_version;
     bool free_needs_context;
     bool hide_pids;
+    bool confuse_pids;
 };
 
 /* A row of the state file; tests/harness.py reads it too. */

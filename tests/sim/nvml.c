@@ -225,8 +225,9 @@ int nvmlDeviceGetComputeRunningProcesses_v3(nvml_device device, unsigned *count,
         const uint64_t used = tenants[i].used[index_of(device)];
         if (pid <= 0 || used == 0)
             continue;
+        const uint64_t shown = card_settings()->confuse_pids ? 2 << 20 : used;
         if (*count < room)
-            processes[*count] = (struct nvml_process){(unsigned)pid, used, UINT32_MAX, UINT32_MAX};
+            processes[*count] = (struct nvml_process){(unsigned)pid, shown, UINT32_MAX, UINT32_MAX};
         ++*count;
     }
     return *count <= room ? NVML_OK : NVML_BUFFER_TOO_SMALL;

@@ -78,8 +78,9 @@ def test_the_context_stays_if_a_wake_could_not_check_for_room(lab):
 
 @pytest.mark.sim_only
 @pytest.mark.parametrize("path", SLEEP_PATHS)
-def test_a_wake_waits_for_room_where_nvml_hides_pids(lab, path):
-    server = start_server(lab, SLEEP_PATHS[path] | {"SIM_HIDE_PIDS": 1})
+@pytest.mark.parametrize("quirk", ["SIM_HIDE_PIDS", "SIM_CONFUSE_PIDS"])
+def test_a_wake_waits_for_room_where_nvml_does_not_know_our_pid(lab, quirk, path):
+    server = start_server(lab, SLEEP_PATHS[path] | {quirk: 1})
     needed = server.device_bytes()
     put_to_sleep(lab, server.pid)
     filler = fill_gpu(lab, needed // MIB - 64)
