@@ -47,8 +47,13 @@ int hook_runtime_free_async(void *address, CUstream stream)
 {
     __typeof__(&hook_runtime_free_async) real = REAL(hook_runtime_free_async);
     int result;
-    if (!would_create_context(address))
-        return real(address, stream);
+    if (!would_create_context(address)) {
+        // Rescuing cudart's first try would blame a sound program, and leave its thread without the context.
+        track_caller_retries = true;
+        result = real(address, stream);
+        track_caller_retries = false;
+        return result;
+    }
     if (stream_is_implicit(stream))
         return free_without_runtime(address, FREE_ORDERED, &result) ? result : real(address, stream);
 

@@ -15,6 +15,7 @@
 static PER_PROCESS pthread_mutex_t describing_device;
 static PER_PROCESS bool has_run_out;
 static uint64_t stream_era;
+PER_THREAD bool track_caller_retries;
 
 CUstream track_explicit_stream(CUstream stream)
 {
@@ -186,6 +187,11 @@ static CUresult after_failed_free(CUresult result, const struct record_block *bl
                                   CUstream stream, enum free_style style)
 {
     if (result == CUDA_ERROR_INVALID_CONTEXT && stream_is_implicit(stream) && !driver_current_context()) {
+        if (track_caller_retries) {
+            if (block)
+                blocks_add(block);
+            return result;
+        }
         // An allocation of no bytes gives address 0, and with a context its free succeeds.
         if (block ? rescue(block, style, result) : !address && options.mode == MODE_ON)
             return CUDA_SUCCESS;

@@ -1,6 +1,7 @@
 // What the hooks have in common: putting blocks into the ledger, and taking them out.
 #pragma once
 
+#include "base/process.h"
 #include "ledger/blocks.h"
 #include "ledger/contexts.h"
 #include "reclaim/frees.h"
@@ -33,6 +34,9 @@ void track_failed_allocation(CUresult result, enum block_kind kind, uint64_t siz
 // Notes the block, or the failure, of an allocation in the current context. Returns `result`.
 CUresult track_allocation(CUresult result, enum block_kind kind, uint64_t address, uint64_t size,
                           unsigned flags);
+
+// Set while cudart makes a free, which it repeats with a context if the driver refuses it for want of one.
+extern PER_THREAD bool track_caller_retries;
 
 // The whole of a free. `call` is the driver's function, which takes the address and perhaps the stream.
 typedef CUresult free_function(uint64_t address, CUstream stream);

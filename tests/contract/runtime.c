@@ -39,6 +39,20 @@ static void a_free_on_a_bare_thread_creates_the_primary_context(void)
     EXPECT_RESULT(cuMemFree(block), CUDA_ERROR_INVALID_VALUE);
 }
 
+static void free_async_by_runtime(void *block)
+{
+    CUcontext current;
+    EXPECT_EQ(RUNTIME(cudaFreeAsync)(block, NULL), 0);
+    CHECK(cuCtxGetCurrent(&current));
+    EXPECT(current);
+}
+
+static void an_async_free_on_a_bare_thread_binds_the_primary_context(void)
+{
+    use_primary_context(0);
+    run_on_bare_thread(free_async_by_runtime, (void *)pool_block(MIB, NULL));
+}
+
 static void a_reset_frees_plain_blocks_only(void)
 {
     CUcontext before, after;
@@ -63,6 +77,7 @@ int main(int argc, char **argv)
 {
     const struct test_case cases[] = {
         TEST_CASE(a_free_on_a_bare_thread_creates_the_primary_context),
+        TEST_CASE(an_async_free_on_a_bare_thread_binds_the_primary_context),
         TEST_CASE(a_reset_frees_plain_blocks_only),
     };
     return run_named_case(argc, argv, cases, COUNT_OF(cases));

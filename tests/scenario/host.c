@@ -190,7 +190,12 @@ static void runtime_frees_make_no_stray_context(void)
     /* Servers call cudaFree(NULL) to get their context. Once it exists, frees bind it as they always did. */
     run_on_bare_thread(free_through_runtime, &(struct runtime_free){runtimes[0]->free_block, 0});
     EXPECT(has_primary_context());
+    struct vacate_totals earlier, later;
+    EXPECT_EQ(vacate_get_totals(&earlier), VACATE_DONE);
     free_both_kinds_on_bare_threads(runtimes[0]);
+    EXPECT_EQ(vacate_get_totals(&later), VACATE_DONE);
+    EXPECT_EQ(later.rescued_frees, earlier.rescued_frees);
+    EXPECT_EQ(later.failed_frees, earlier.failed_frees);
 }
 
 int main(int argc, char **argv)

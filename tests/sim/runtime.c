@@ -175,14 +175,23 @@ int cudaMallocAsync_ptsz(void **pointer, size_t size, CUstream stream)
     WITH_CONTEXT(per_thread.cuMemAllocAsync((CUdeviceptr *)pointer, size, stream));
 }
 
+/* Unlike cudaFree, NVIDIA's asks the driver first, and binds a context only if that is refused. */
+static int free_async(__typeof__(cuMemFreeAsync) *const *call, void *pointer, CUstream stream)
+{
+    const int first = load() ? load_error : (int)(*call)((CUdeviceptr)pointer, stream);
+    if (first != CUDA_ERROR_INVALID_CONTEXT && first != CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        return remember(first);
+    WITH_CONTEXT((*call)((CUdeviceptr)pointer, stream));
+}
+
 int cudaFreeAsync(void *pointer, CUstream stream)
 {
-    WITH_CONTEXT(legacy.cuMemFreeAsync((CUdeviceptr)pointer, stream));
+    return free_async(&legacy.cuMemFreeAsync, pointer, stream);
 }
 
 int cudaFreeAsync_ptsz(void *pointer, CUstream stream)
 {
-    WITH_CONTEXT(per_thread.cuMemFreeAsync((CUdeviceptr)pointer, stream));
+    return free_async(&per_thread.cuMemFreeAsync, pointer, stream);
 }
 
 int cudaMemset(void *pointer, int value, size_t size)
