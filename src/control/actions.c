@@ -5,6 +5,7 @@
 #include "base/process.h"
 #include "driver/nvml_helper.h"
 #include "gate/gate.h"
+#include "ledger/contexts.h"
 #include "ledger/threads.h"
 #include "ledger/timeline.h"
 #include "reclaim/claim.h"
@@ -176,6 +177,10 @@ static void act_if_idle(void)
     struct reply reply = {0};
     if (options.idle_trim && idle_for >= options.idle_trim && !state.trimmed_since_work)
         state.trimmed_since_work = run_trim(false, "idle", &reply);
+
+    // With no context there is nothing to put to sleep, and a new one gets a whole idle period.
+    if (!contexts_next(NULL) && contexts_are_all_known())
+        state.last_idle_sleep = time;
 
     // A refusal is tried again once in each idle period, and logged only when its reason changes.
     if (options.idle_sleep && idle_for >= options.idle_sleep &&

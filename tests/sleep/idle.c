@@ -40,6 +40,9 @@ int main(int argc, char **argv)
 {
     const struct test_case cases[] = {TEST_CASE(polling_is_no_activity),
                                       TEST_CASE(a_running_kernel_is_activity)};
+    /* Idleness before the first context is no reason for a warning. */
+    CHECK(cuInit(0));
+    sleep_ms(500);
     model = load_model();
     return run_named_case(argc, argv, cases, COUNT_OF(cases));
 }
