@@ -11,6 +11,8 @@ from sleep.sleepers import FAST, KEEP, said_by, start_server, start_server_in_cg
 
 # The model's large block, rounded up to pages, and its two mappings.
 MOVABLE = 18 * MIB
+# What the copy's streams add to a context on a GPU.
+COPY_STREAMS = 4 * MIB
 CPU_QUOTAS = {
     "v2": lambda quota: ("0::/pod/server", {"pod/cpu.max": f"{quota} 100000\n"}),
     "v1": lambda quota: (
@@ -24,7 +26,7 @@ def expect_only_unmapping(lab, server, reason):
     awake = server.device_bytes()
     assert reason in said_by(lab.vacate("sleep", server.pid))
     assert status_of(lab, server.pid)["state"] == "asleep"
-    assert 0 < server.device_bytes() <= awake - MOVABLE
+    assert 0 < server.device_bytes() <= awake - MOVABLE + lab.on_gpu * COPY_STREAMS
     work(server)
 
 
