@@ -16,10 +16,27 @@ static const char *const system_modules[] = {"libc.so", "libc-", "libpthread", "
 
 // Code that allocates for whoever calls it. Mangled names occur where the command is not there to help.
 static const char *const allocators[] = {
-    "std::",          "__gnu_cxx::",     "operator new",      "thrust::",          "cub::",
-    "rmm::",          "core::",          "alloc::",           "cudarc::",          "c10::",
-    "at::empty",      "at::_ops::empty", "at::detail::empty", "at::native::empty", "ggml_cuda_device_malloc",
-    "ggml_cuda_pool", "_ZN3c10",         "_ZNK3c10",          "_ZN2at6detail",     NULL,
+    "std::",
+    "__gnu_cxx::",
+    "operator new",
+    "thrust::",
+    "cub::",
+    "rmm::",
+    "core::",
+    "alloc::",
+    "cudarc::",
+    "c10::",
+    "at::empty",
+    "at::_ops::empty",
+    "at::detail::empty",
+    "at::native::empty",
+    "ggml_cuda_device_malloc",
+    "ggml_cuda_pool",
+    "_ZN3c10",
+    "_ZNK3c10",
+    "_ZN2at6detail",
+    "at::(anonymous namespace)::",
+    NULL,
 };
 
 static bool starts_with_any(const char *name, const char *const prefixes[])
