@@ -75,7 +75,7 @@ static const char *what_would_help(enum drain_result drained, bool deep)
         return "live blocks pin the idle parts of their pools; a sleep returns everything";
     if (left.idle && options.keep)
         return "VACATE_KEEP leaves some idle memory in each pool";
-    return "the rest is live blocks and contexts, which only the server or a sleep can return";
+    return "only the server or a sleep can return live blocks and contexts";
 }
 
 // What a trim can lower. Queued frees of plain blocks are left out, as the ledger no longer counts them.
