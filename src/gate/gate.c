@@ -38,8 +38,6 @@ struct answer {
 };
 
 static PER_PROCESS struct {
-    enum gate_state state;
-    bool hooks_enabled;
     const char *sharing_call;
     struct gate_thread *threads;
     pthread_mutex_t lock;
@@ -56,8 +54,15 @@ static PER_PROCESS struct {
 } gate;
 
 struct gate_slot gate_spare_slots[SPARE_SLOT_COUNT];
+
+// The shortcut in stub.S uses these too.
+PER_PROCESS enum gate_state gate_state;
+PER_PROCESS bool gate_hooks_enabled;
 PER_THREAD struct gate_call gate_current;
-static PER_THREAD struct gate_thread *self;
+PER_THREAD struct gate_thread *gate_self;
+_Static_assert(GATE_OPEN == 0 && offsetof(struct gate_thread, in_flight) == 0, "see stub.S");
+_Static_assert(offsetof(struct gate_call, slot) == 0 && offsetof(struct gate_call, caller) == 8,
+               "see stub.S");
 
 // A call made while another is in flight passes straight through, so an exempt thread is always in one.
 static const struct gate_slot no_slot;
@@ -66,9 +71,9 @@ static struct gate_thread exempt = {.in_flight = &no_slot};
 static void retire_thread(void *argument)
 {
     struct gate_thread *thread = argument;
-    if (thread != self)
+    if (thread != gate_self)
         return; // a key from before a fork
-    self = NULL;
+    gate_self = NULL;
     pthread_mutex_lock(&gate.lock);
     STORE(thread->in_flight, NULL); // it may have been cancelled inside a call
     thread->next_unused = gate.unused;
@@ -91,27 +96,27 @@ static struct gate_thread *register_thread(void)
     if (thread && gate.has_key)
         pthread_setspecific(gate.key, thread);
     pthread_mutex_unlock(&gate.lock);
-    return self = thread;
+    return gate_self = thread;
 }
 
 void gate_enable_hooks(void)
 {
-    STORE(gate.hooks_enabled, true);
+    STORE(gate_hooks_enabled, true);
 }
 
 bool gate_hooks_are_enabled(void)
 {
-    return LOAD(gate.hooks_enabled);
+    return LOAD(gate_hooks_enabled);
 }
 
 void gate_exempt_thread(void)
 {
-    self = &exempt;
+    gate_self = &exempt;
 }
 
 void gate_forget_thread(void)
 {
-    self = NULL;
+    gate_self = NULL;
 }
 
 static bool answer_asleep(const struct gate_slot *slot, const uintptr_t *arguments, int *result)
@@ -119,10 +124,10 @@ static bool answer_asleep(const struct gate_slot *slot, const uintptr_t *argumen
     struct answer answer = {slot, clock_now(), gate.answers}, **link = &gate.answers;
     gate.answers = &answer;
     pthread_mutex_unlock(&gate.lock);
-    struct gate_thread *thread = self;
-    self = &exempt;
+    struct gate_thread *thread = gate_self;
+    gate_self = &exempt;
     bool answered = slot->asleep(slot, arguments, result);
-    self = thread;
+    gate_self = thread;
     pthread_mutex_lock(&gate.lock);
     while (*link != &answer)
         link = &(*link)->next;
@@ -139,25 +144,25 @@ static bool pass_shut_gate(const struct gate_slot *slot, const uintptr_t *argume
     bool may_be_answered = slot->asleep != NULL, is_waiting = false, passed = false;
     pthread_mutex_lock(&gate.lock);
     for (;;) {
-        if (gate.state == GATE_OPEN || (slot->class == CALL_NVML && !LOAD(gate.holds_nvml))) {
-            STORE(self->in_flight, slot); // under the lock, so that the next close sees it
+        if (gate_state == GATE_OPEN || (slot->class == CALL_NVML && !LOAD(gate.holds_nvml))) {
+            STORE(gate_self->in_flight, slot); // under the lock, so that the next close sees it
             passed = true;
             break;
         }
-        if (gate.state >= GATE_CLOSED && may_be_answered &&
-            (gate.state == GATE_CLOSED || slot->class == CALL_NVML)) {
+        if (gate_state >= GATE_CLOSED && may_be_answered &&
+            (gate_state == GATE_CLOSED || slot->class == CALL_NVML)) {
             may_be_answered = false;
             if (answer_asleep(slot, arguments, result))
                 break;
             continue;
         }
-        if (gate.state == GATE_CLOSED && !is_waiting) {
+        if (gate_state == GATE_CLOSED && !is_waiting) {
             is_waiting = true;
             if (gate.waiting++ == 0)
                 gate.waiting_call = slot->name;
             gate.want_wake();
         }
-        if (gate.state == GATE_BROKEN || !clock_wait(&gate.changed, &gate.lock, deadline)) {
+        if (gate_state == GATE_BROKEN || !clock_wait(&gate.changed, &gate.lock, deadline)) {
             *result = slot->class == CALL_NVML ? NVML_TIMED_OUT : gate.error;
             break;
         }
@@ -178,12 +183,12 @@ struct passage gate_enter(struct gate_slot *slot, const uintptr_t *arguments, vo
     int result = 0;
     if (!LOAD(slot->target) && (result = slot->bind(slot)))
         return (struct passage){NULL, (uintptr_t)result};
-    struct gate_thread *thread = self;
+    struct gate_thread *thread = gate_self;
     if (thread && thread->in_flight)
         return (struct passage){slot->target, 0};
 
     gate_current = (struct gate_call){slot, caller};
-    bool is_hooked = slot->hook && (LOAD(gate.hooks_enabled) || slot->hooks_before_start);
+    bool is_hooked = slot->hook && (LOAD(gate_hooks_enabled) || slot->hooks_before_start);
     void *function = is_hooked ? slot->hook : slot->target;
     if (slot->class == CALL_LOCAL)
         return (struct passage){function, 0};
@@ -193,7 +198,7 @@ struct passage gate_enter(struct gate_slot *slot, const uintptr_t *arguments, vo
     // The closer's membarrier stands in for a fence between this store and the load.
     __atomic_store_n(&thread->in_flight, slot, __ATOMIC_RELAXED);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    if (__builtin_expect(LOAD(gate.state) != GATE_OPEN, 0)) {
+    if (__builtin_expect(LOAD(gate_state) != GATE_OPEN, 0)) {
         STORE(thread->in_flight, NULL);
         if (!pass_shut_gate(slot, arguments, &result))
             return (struct passage){NULL, (uintptr_t)result};
@@ -248,7 +253,7 @@ void gate_note_sharing(void)
 static void set_state(enum gate_state state)
 {
     pthread_mutex_lock(&gate.lock);
-    __atomic_store_n(&gate.state, state, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&gate_state, state, __ATOMIC_SEQ_CST);
     pthread_cond_broadcast(&gate.changed);
     pthread_mutex_unlock(&gate.lock);
 }
@@ -281,7 +286,7 @@ bool gate_close(uint64_t work_done, bool holds_nvml, void (*want_wake)(void))
 
 bool gate_is_closed(void)
 {
-    return LOAD(gate.state) >= GATE_CLOSED;
+    return LOAD(gate_state) >= GATE_CLOSED;
 }
 
 const char *gate_waiting_call(void)

@@ -1,7 +1,12 @@
 // One way into one function of the driver. Its stub hands it to the gate.
 #pragma once
 
+// For stub.S.
 #define SLOT_STACK_ARGUMENTS_OFFSET 0
+#define SLOT_CLASS_OFFSET 4
+#define SLOT_TARGET_OFFSET 8
+#define SLOT_HOOK_OFFSET 16
+#define SLOT_CLASS_LOCAL 4
 #define SPARE_SLOT_COUNT 4096
 #define STUB_SIZE 16
 
@@ -36,6 +41,10 @@ struct gate_slot {
 };
 
 _Static_assert(offsetof(struct gate_slot, has_stack_arguments) == SLOT_STACK_ARGUMENTS_OFFSET, "see stub.S");
+_Static_assert(offsetof(struct gate_slot, class) == SLOT_CLASS_OFFSET, "see stub.S");
+_Static_assert(offsetof(struct gate_slot, target) == SLOT_TARGET_OFFSET, "see stub.S");
+_Static_assert(offsetof(struct gate_slot, hook) == SLOT_HOOK_OFFSET, "see stub.S");
+_Static_assert(CALL_LOCAL == SLOT_CLASS_LOCAL, "see stub.S");
 _Static_assert(sizeof(struct gate_slot) == 48, "see stub.S");
 
 // For functions that are looked up at run time. Stub number n belongs to slot number n.

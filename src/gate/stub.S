@@ -5,6 +5,15 @@
 // The longest calls take 16 arguments, 10 of them on the stack. The rest is a margin for later drivers.
 #define COPIED_WORDS 14
 
+// Below rbp go the slot, and then the thread for gate_leave.
+.macro open_frame
+    push %rbp
+    .cfi_def_cfa_offset 16
+    .cfi_offset %rbp, -16
+    mov %rsp, %rbp
+    .cfi_def_cfa_register %rbp
+.endm
+
     .text
 
 // Reached by a jump, with the slot in r11 and all else as the caller left it.
@@ -14,11 +23,49 @@
     .p2align 4
 gate_call:
     .cfi_startproc
-    push %rbp
-    .cfi_def_cfa_offset 16
-    .cfi_offset %rbp, -16
-    mov %rsp, %rbp
-    .cfi_def_cfa_register %rbp
+    // A shortcut for what gate_enter does with nearly every call, which saves spilling the arguments.
+    // ThreadSanitizer can't see into it, and would miss the ordering that it gives.
+#ifndef __SANITIZE_THREAD__
+    mov SLOT_TARGET_OFFSET(%r11), %rax
+    test %rax, %rax
+    jz .Lask_gate
+    cmpl $SLOT_CLASS_LOCAL, SLOT_CLASS_OFFSET(%r11)
+    jne .Lcounted
+    cmpq $0, SLOT_HOOK_OFFSET(%r11)
+    jne .Lask_gate
+    jmp *%rax
+.Lcounted:
+    mov gate_self@gottpoff(%rip), %r10
+    mov %fs:(%r10), %r10
+    test %r10, %r10
+    jz .Lask_gate
+    cmpq $0, (%r10)
+    jne .Lask_gate
+    cmpb $0, gate_hooks_enabled(%rip)
+    je .Lask_gate
+    mov %r11, (%r10)
+    cmpl $0, gate_state(%rip)
+    jne .Lshut
+
+    .cfi_remember_state
+    open_frame
+    push %r11
+    push %r10
+    cmpq $0, SLOT_HOOK_OFFSET(%r11)
+    je .Lpassed
+    mov gate_current@gottpoff(%rip), %r10
+    mov 8(%rbp), %rax
+    mov %r11, %fs:(%r10)
+    mov %rax, %fs:8(%r10)
+    mov SLOT_HOOK_OFFSET(%r11), %rax
+    jmp .Lpassed
+    .cfi_restore_state
+.Lshut:
+    movq $0, (%r10)
+#endif
+
+.Lask_gate:
+    open_frame
     sub $80, %rsp
     mov %rdi, (%rsp)
     mov %rsi, 8(%rsp)
@@ -46,9 +93,10 @@ gate_call:
     mov 40(%rsp), %r9
     movq 48(%rsp), %xmm0
     movq 56(%rsp), %xmm1
-
-    // Only where there may be any: on a coroutine's small stack, the words above may be unmapped.
     mov -8(%rbp), %r11
+
+.Lpassed:
+    // Only where there may be any: on a coroutine's small stack, the words above may be unmapped.
     cmpb $0, SLOT_STACK_ARGUMENTS_OFFSET(%r11)
     je .Lcall
     .set offset, 8 + 8 * COPIED_WORDS
