@@ -7,7 +7,7 @@
 
 // A block this large always gets a stack; of smaller ones, one in about this many bytes does.
 enum {
-    SAMPLE_INTERVAL = 256 << 10
+    SAMPLE_INTERVAL = 512 << 10
 };
 
 // Loads the unwinder, so that no hook has to.
