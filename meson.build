@@ -23,18 +23,30 @@ cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
 system_libraries = [dependency('threads'), cc.find_library('dl')]
 includes = include_directories('src', 'include')
 
-# Each layer adds its files to shim_sources.
+# Each layer adds its files to one of these.
 shim_sources = []
+tracking_sources = []
 foreach layer : ['base', 'driver', 'gate', 'ledger', 'report', 'cli', 'reclaim', 'control', 'hooks', 'intercept']
   subdir('src' / layer)
 endforeach
 
+# An allocation passes a dozen small functions in these files, and inlining them saves a quarter of its cost.
+# The rest has assembly that link-time optimisation would break, and other compilers need a special linker.
+across_files = cc.get_id() == 'gcc' ? ['-flto=auto'] : []
+tracking = static_library('tracking', tracking_sources,
+  include_directories: includes,
+  dependencies: cuda_headers,
+  c_args: across_files,
+  gnu_symbol_visibility: 'hidden',
+  pic: true)
+
 # nodelete: its threads and handlers outlive any dlclose. The entry point runs it as the NVML helper.
 shim = shared_library('vacate', shim_sources,
+  objects: tracking.extract_all_objects(recursive: false),
   include_directories: includes,
   dependencies: [cuda_headers, system_libraries],
   gnu_symbol_visibility: 'hidden',
-  link_args: ['-Wl,--version-script=' + export_map_path, '-Wl,-z,now,-z,nodelete,-e,helper_entry'],
+  link_args: ['-Wl,--version-script=' + export_map_path, '-Wl,-z,now,-z,nodelete,-e,helper_entry', across_files],
   link_depends: export_map,
   override_options: ['b_lto=false'],
   install: true)

@@ -6,6 +6,10 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+// Everything that a HOT function calls is inlined into it, except what is RARE.
+#define HOT __attribute__((flatten))
+#define RARE __attribute__((cold, noinline))
+
 // A preloaded library gets static TLS, which costs no call to reach.
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
 

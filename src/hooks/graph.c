@@ -43,14 +43,14 @@ static void remove_effect(struct effect **link)
     free(effect);
 }
 
-void graph_note_allocation(CUgraph graph, const struct record_block *block)
+RARE void graph_note_allocation(CUgraph graph, const struct record_block *block)
 {
     pthread_mutex_lock(&lock);
     add_effect(graph, false, block);
     pthread_mutex_unlock(&lock);
 }
 
-void graph_note_free(CUgraph graph, CUdeviceptr address)
+RARE void graph_note_free(CUgraph graph, CUdeviceptr address)
 {
     pthread_mutex_lock(&lock);
     struct effect **link = &effects;

@@ -19,7 +19,7 @@ static void forget_current_pools(void)
 }
 
 // Created pools are known from their creation, so one that is new to us is a default pool.
-static uint32_t note_default_pool(CUmemoryPool pool, CUdevice device)
+RARE static uint32_t note_default_pool(CUmemoryPool pool, CUdevice device)
 {
     return track_device(device) ? pools_add((uintptr_t)pool, (uint32_t)device, POOL_DEFAULT, 0) : 0;
 }
@@ -70,7 +70,7 @@ static CUresult track_ordered(CUresult result, const CUdeviceptr *address, size_
     return result;
 }
 
-CUresult hook_allocate_async(CUdeviceptr *address, size_t size, CUstream stream)
+HOT CUresult hook_allocate_async(CUdeviceptr *address, size_t size, CUstream stream)
 {
     CUresult result = REAL(hook_allocate_async)(address, size, stream);
     if (result && track_should_retry(result))
@@ -78,7 +78,7 @@ CUresult hook_allocate_async(CUdeviceptr *address, size_t size, CUstream stream)
     return track_ordered(result, address, size, NULL, stream);
 }
 
-CUresult hook_allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
+HOT CUresult hook_allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
 {
     CUresult result = REAL(hook_allocate_from_pool)(address, size, pool, stream);
     if (result && track_should_retry(result))
@@ -86,7 +86,7 @@ CUresult hook_allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool
     return track_ordered(result, address, size, pool, stream);
 }
 
-CUresult hook_free_async(CUdeviceptr address, CUstream stream)
+HOT CUresult hook_free_async(CUdeviceptr address, CUstream stream)
 {
     CUgraph graph = stream_capturing_graph(track_explicit_stream(stream));
     if (!graph)

@@ -69,7 +69,7 @@ static bool was_primary(CUcontext handle, CUdevice device)
     return false;
 }
 
-static struct context *adopt(CUcontext handle)
+RARE static struct context *adopt(CUcontext handle)
 {
     CUdevice device;
     if (driver.context_push(handle))
@@ -151,7 +151,7 @@ bool track_should_retry(CUresult result)
     return result == CUDA_ERROR_OUT_OF_MEMORY && frees_try_flush();
 }
 
-void track_failed_allocation(CUresult result, enum block_kind kind, uint64_t size, int device)
+RARE void track_failed_allocation(CUresult result, enum block_kind kind, uint64_t size, int device)
 {
     if (result != CUDA_ERROR_OUT_OF_MEMORY || __atomic_exchange_n(&has_run_out, true, __ATOMIC_RELAXED))
         return;
@@ -173,8 +173,9 @@ CUresult track_allocation(CUresult result, enum block_kind kind, uint64_t addres
     if (result && result != CUDA_ERROR_OUT_OF_MEMORY)
         return result;
     struct context *context = track_current_context();
-    track_failed_allocation(result, kind, size, context ? context->device : RECORD_NO_DEVICE);
-    if (!result && address) {
+    if (result) {
+        track_failed_allocation(result, kind, size, context ? context->device : RECORD_NO_DEVICE);
+    } else if (address) {
         struct record_block block;
         track_describe(&block, kind, address, size, context);
         block.flags |= flags;
@@ -183,8 +184,8 @@ CUresult track_allocation(CUresult result, enum block_kind kind, uint64_t addres
     return result;
 }
 
-static CUresult after_failed_free(CUresult result, const struct record_block *block, uint64_t address,
-                                  CUstream stream, enum free_style style)
+RARE static CUresult after_failed_free(CUresult result, const struct record_block *block, uint64_t address,
+                                       CUstream stream, enum free_style style)
 {
     if (result == CUDA_ERROR_INVALID_CONTEXT && stream_is_implicit(stream) && !driver_current_context()) {
         if (track_caller_retries) {

@@ -101,7 +101,7 @@ static inline void link_in(struct shard *shard, uint32_t id, uint64_t address)
 }
 
 // If there is no memory for more buckets, the chains just get longer.
-static void grow(struct shard *shard)
+RARE static void grow(struct shard *shard)
 {
     uint32_t *old = shard->buckets, old_count = old ? shard->bucket_count : 0;
     uint32_t new_count = old ? old_count * 2 : FIRST_BUCKET_COUNT;

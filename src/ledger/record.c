@@ -205,7 +205,7 @@ static bool add_chunk(enum record_table table)
     return true;
 }
 
-uint32_t record_append(enum record_table table)
+RARE uint32_t record_append(enum record_table table)
 {
     struct record_table_index *index = &record.tables[table];
     uint32_t id = 0;
@@ -218,7 +218,7 @@ uint32_t record_append(enum record_table table)
     return id;
 }
 
-void record_mark_partial(const char *what)
+RARE void record_mark_partial(const char *what)
 {
     if (!(RECORD_SET_FLAG(record.header->flags, RECORD_PARTIAL) & RECORD_PARTIAL))
         log_warn("%s; totals are partial from here on, and the server goes on as before", what);

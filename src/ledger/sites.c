@@ -56,7 +56,7 @@ static uint32_t find(const uint32_t *bucket, void *const *frames, unsigned depth
     return 0;
 }
 
-static uint32_t add(uint32_t *bucket, void *const *frames, unsigned depth, unsigned flags)
+RARE static uint32_t add(uint32_t *bucket, void *const *frames, unsigned depth, unsigned flags)
 {
     uint32_t module_count = modules_update();
     pthread_mutex_lock(&sites.lock);

@@ -36,7 +36,7 @@ void threads_start(void)
     threads.has_key = pthread_key_create(&threads.key, end_thread) == 0;
 }
 
-void threads_register(void)
+RARE void threads_register(void)
 {
     pthread_mutex_lock(&threads.lock);
     uint32_t id = record_append(TABLE_THREADS);
