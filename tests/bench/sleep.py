@@ -9,6 +9,8 @@ from scenario.helpers import SLEEP_PATHS
 MAX_CYCLES = 3
 # No further cycle starts after this many seconds: the driver alone needs half a minute for 32 GiB.
 BUDGET = 5
+SERVERS_A_SIDE = 3
+SPEED_ROUNDS = 9
 
 
 def time_cycles(lab, method, gib):
@@ -39,21 +41,25 @@ def tokens(lab, _options):
     if not lab.on_gpu:
         print("  not run: needs a GPU")
         return
-    servers = {
-        "bare": ModelServer(lab, shim=False),
-        # How far two identical processes differ is the noise of this comparison.
-        "bare again": ModelServer(lab, shim=False),
-        "vacate": ModelServer(lab),
-        "fast sleep": ModelServer(lab, env=SLEEP_PATHS["fast"]),
-    }
-    for server in servers.values():
+    # Identical processes differ by as much as the target allows, so each side has several.
+    sides = {"bare": {"shim": False}, "fast sleep": {"env": SLEEP_PATHS["fast"]}}
+    servers = [(name, ModelServer(lab, **how)) for _ in range(SERVERS_A_SIDE) for name, how in sides.items()]
+    speeds = {server: [] for _, server in servers}
+    for server in speeds:
         server.get("/infer")
-    rounds = [{name: server.get("/speed") for name, server in servers.items()} for _ in range(7)]
+    for _ in range(SPEED_ROUNDS):
+        for server in speeds:
+            speeds[server].append(server.get("/speed"))
     for mode in ("eager", "graph"):
-        for name in servers:
-            speed = statistics.median(speeds[name][mode] for speeds in rounds)
-            ratio = statistics.median(speeds[name][mode] / speeds["bare"][mode] for speeds in rounds)
+        means = {}
+        for side in sides:
+            each = [
+                statistics.median(speed[mode] for speed in speeds[server])
+                for name, server in servers
+                if name == side
+            ]
+            means[side] = statistics.mean(each)
             print(
-                f"  {mode:<6} {name:<11} {speed:7.1f}   {ratio:.3f}x"
-                + "   target 0.99x" * (name == "fast sleep")
+                f"  {mode:<6} {side:<11} {means[side]:6.1f}   of " + ", ".join(f"{one:.1f}" for one in each)
             )
+        print(f"  {mode:<6} {means['fast sleep'] / means['bare']:.3f}x   target 0.99x")
