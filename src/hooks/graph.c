@@ -4,7 +4,6 @@
 #include "hooks/hooks.h"
 #include "hooks/tracking.h"
 #include "ledger/record.h"
-#include "ledger/timeline.h"
 #include "reclaim/claim.h"
 #include "reclaim/trim.h"
 
@@ -109,12 +108,9 @@ static void apply_effects(CUgraphExec instance)
     for (struct effect *effect = effects; effect; effect = effect->next)
         if (effect->instance == instance && effect->is_free)
             blocks_take(SPACE_DEVICE, effect->block.address, &block);
-    for (struct effect *effect = effects; effect; effect = effect->next) {
-        if (effect->instance == instance && !effect->is_free) {
-            effect->block.time = timeline_block_time();
+    for (struct effect *effect = effects; effect; effect = effect->next)
+        if (effect->instance == instance && !effect->is_free)
             track_add(&effect->block);
-        }
-    }
 }
 
 CUresult hook_launch_graph(CUgraphExec instance, CUstream stream)

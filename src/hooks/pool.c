@@ -45,45 +45,59 @@ static uint32_t pool_id(CUmemoryPool pool, const struct context *context)
     return pool ? note_default_pool(pool, context->device) : current_pool(context->device);
 }
 
-static CUresult track_ordered(CUresult result, const CUdeviceptr *address, size_t size, CUmemoryPool pool,
-                              CUstream stream)
-{
-    if (result ? result != CUDA_ERROR_OUT_OF_MEMORY : !*address)
-        return result;
-    struct context *context = track_stream_context(stream);
-    if (result) {
-        track_failed_allocation(result, BLOCK_POOL, size, context ? context->device : RECORD_NO_DEVICE);
-        return result;
-    }
+// What can be is found out before the driver's call. Threads contend for the driver's lock, and the longer
+// one stays away from it in a single stretch, the more often it loses the lock and has to sleep.
+struct ordered_allocation {
     struct record_block block;
-    track_describe(&block, BLOCK_POOL, *address, size, context);
-    block.stream = (uintptr_t)track_explicit_stream(stream);
-    CUgraph graph = stream_capturing_graph((CUstream)block.stream);
+    struct context *context;
+};
+
+static void begin_ordered(struct ordered_allocation *allocation, size_t size, CUstream stream)
+{
+    allocation->context = track_stream_context(stream);
+    track_describe(&allocation->block, BLOCK_POOL, 0, size, allocation->context);
+    allocation->block.stream = (uintptr_t)track_explicit_stream(stream);
+}
+
+static CUresult end_ordered(struct ordered_allocation *allocation, CUresult result,
+                            const CUdeviceptr *address, CUmemoryPool pool)
+{
+    struct record_block *block = &allocation->block;
+    if (result)
+        track_failed_allocation(result, BLOCK_POOL, block->size, block->device);
+    if (result || !*address)
+        return result;
+    block->address = *address;
+    CUgraph graph = stream_capturing_graph((CUstream)block->stream);
     if (graph) {
-        graph_note_allocation(graph, &block);
+        graph_note_allocation(graph, block);
         return result;
     }
-    block.pool = pool_id(pool, context);
-    if (block.pool)
-        block.device = (uint8_t)pools_entry(block.pool)->device;
-    track_add(&block);
+    block->pool = pool_id(pool, allocation->context);
+    if (block->pool)
+        block->device = (uint8_t)pools_entry(block->pool)->device;
+    track_add(block);
     return result;
 }
 
 HOT CUresult hook_allocate_async(CUdeviceptr *address, size_t size, CUstream stream)
 {
+    struct ordered_allocation allocation;
+    begin_ordered(&allocation, size, stream);
     CUresult result = REAL(hook_allocate_async)(address, size, stream);
     if (result && track_should_retry(result))
         result = REAL(hook_allocate_async)(address, size, stream);
-    return track_ordered(result, address, size, NULL, stream);
+    return end_ordered(&allocation, result, address, NULL);
 }
 
 HOT CUresult hook_allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
 {
+    struct ordered_allocation allocation;
+    begin_ordered(&allocation, size, stream);
     CUresult result = REAL(hook_allocate_from_pool)(address, size, pool, stream);
     if (result && track_should_retry(result))
         result = REAL(hook_allocate_from_pool)(address, size, pool, stream);
-    return track_ordered(result, address, size, pool, stream);
+    return end_ordered(&allocation, result, address, pool);
 }
 
 HOT CUresult hook_free_async(CUdeviceptr address, CUstream stream)

@@ -131,7 +131,6 @@ void track_describe(struct record_block *block, enum block_kind kind, uint64_t a
     *block = (struct record_block){
         .address = address,
         .size = size,
-        .time = timeline_block_time(),
         .thread = threads_self()->id,
         .context = context ? context->id : 0,
         .kind = (uint8_t)kind,
@@ -140,8 +139,9 @@ void track_describe(struct record_block *block, enum block_kind kind, uint64_t a
     sites_attribute(block, gate_current.caller);
 }
 
-bool track_add(const struct record_block *block)
+bool track_add(struct record_block *block)
 {
+    block->time = timeline_block_time();
     THREAD_COUNT(allocations);
     return blocks_add(block);
 }

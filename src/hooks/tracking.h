@@ -25,7 +25,9 @@ void track_access(int owner, const CUmemAccessDesc *access, size_t count);
 // Fills in a block that this thread is allocating in the context, which may be NULL.
 void track_describe(struct record_block *block, enum block_kind kind, uint64_t address, uint64_t size,
                     const struct context *context);
-bool track_add(const struct record_block *block);
+
+// Gives the block its time, and puts it into the ledger.
+bool track_add(struct record_block *block);
 
 // Whether an allocation that gave `result` should be tried again, because queued frees have made room.
 bool track_should_retry(CUresult result);

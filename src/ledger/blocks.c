@@ -26,9 +26,14 @@ static PER_PROCESS struct shard shards[SHARD_COUNT];
 
 enum block_space block_space_of(unsigned kind)
 {
-    if (!block_kind_is_on_device(kind))
-        return SPACE_HOST;
-    return kind == BLOCK_ARRAY ? SPACE_ARRAY : kind == BLOCK_VMM ? SPACE_VMM : SPACE_DEVICE;
+    static const uint8_t spaces[BLOCK_KIND_END] = {
+        [BLOCK_ARRAY] = SPACE_ARRAY,
+        [BLOCK_VMM] = SPACE_VMM,
+        [BLOCK_PINNED] = SPACE_HOST,
+        [BLOCK_REGISTERED] = SPACE_HOST,
+    };
+    _Static_assert(SPACE_DEVICE == 0, "all other kinds");
+    return spaces[kind];
 }
 
 static uint64_t hash(uint64_t address)
@@ -54,18 +59,23 @@ static uint32_t *bucket(const struct shard *shard, uint64_t address)
     return &shard->buckets[(hash(address) >> 26) & (shard->bucket_count - 1)];
 }
 
-// The link that leads to the block, or NULL.
-static inline uint32_t *find_link(const struct shard *shard, enum block_space space, uint64_t address)
+// A block, or NULL, and the link that leads to it.
+struct place {
+    struct record_block *block;
+    uint32_t *link;
+};
+
+static inline struct place find(const struct shard *shard, enum block_space space, uint64_t address)
 {
     if (!shard->buckets)
-        return NULL;
+        return (struct place){0};
     for (uint32_t *link = bucket(shard, address); *link;) {
         struct record_block *block = entry(*link);
         if (block->address == address && block_space_of(block->kind) == space)
-            return link;
+            return (struct place){block, link};
         link = &block->link;
     }
-    return NULL;
+    return (struct place){0};
 }
 
 // `sign` is 1 or -1.
@@ -76,27 +86,28 @@ static inline void count(struct shard *shard, const struct record_block *block, 
         return;
     shard->totals.blocks += sign;
     shard->totals.bytes += sign * block->size;
-    if (block->kind != BLOCK_POOL && block->kind != BLOCK_GRAPH)
-        shard->totals.unpooled_bytes += sign * block->size;
+    if (block->kind == BLOCK_POOL || block->kind == BLOCK_GRAPH)
+        return;
+    shard->totals.unpooled_bytes += sign * block->size;
     if (block->kind == BLOCK_MANAGED)
         shard->totals.managed_blocks += sign;
 }
 
-static inline void remove_at(struct shard *shard, uint32_t *link)
+static inline void remove_at(struct shard *shard, struct place place)
 {
-    uint32_t id = *link;
-    struct record_block *block = entry(id);
+    uint32_t id = *place.link;
+    struct record_block *block = place.block;
     RECORD_SET(block->sequence, block->sequence + 1);
     count(shard, block, UINT64_MAX);
-    RECORD_SET(*link, block->link);
+    RECORD_SET(*place.link, block->link);
     RECORD_SET(block->link, shard->unused);
     shard->unused = id;
 }
 
-static inline void link_in(struct shard *shard, uint32_t id, uint64_t address)
+static inline void link_in(struct shard *shard, uint32_t id, struct record_block *block, uint64_t address)
 {
     uint32_t *head = bucket(shard, address);
-    RECORD_SET(entry(id)->link, *head);
+    RECORD_SET(block->link, *head);
     *head = id;
 }
 
@@ -113,7 +124,7 @@ RARE static void grow(struct shard *shard)
     for (uint32_t i = 0; i < old_count; i++) {
         for (uint32_t id = old[i], next; id; id = next) {
             next = entry(id)->link;
-            link_in(shard, id, entry(id)->address);
+            link_in(shard, id, entry(id), entry(id)->address);
         }
     }
     free(old);
@@ -137,21 +148,20 @@ static void fill(struct record_block *to, const struct record_block *from)
 
 bool blocks_add(const struct record_block *block)
 {
-    struct shard *shard = lock_shard(block->address);
-    uint32_t *stale = find_link(shard, block_space_of(block->kind), block->address);
-    if (stale)
+    uint64_t address = block->address;
+    struct shard *shard = lock_shard(address);
+    struct place stale = find(shard, block_space_of(block->kind), address);
+    if (stale.block)
         remove_at(shard, stale);
     if (shard->size * 2 >= shard->bucket_count)
         grow(shard);
 
-    uint32_t id = shard->unused;
-    if (id)
-        shard->unused = entry(id)->link;
-    else if (shard->buckets)
-        id = record_append(TABLE_BLOCKS);
+    uint32_t id = shard->unused || !shard->buckets ? shard->unused : record_append(TABLE_BLOCKS);
     if (id) {
-        fill(entry(id), block);
-        link_in(shard, id, block->address);
+        struct record_block *stored = entry(id);
+        shard->unused = stored->link; // 0 in a new entry
+        fill(stored, block);
+        link_in(shard, id, stored, address);
         count(shard, block, 1);
     }
     short_lock_release(&shard->lock);
@@ -170,13 +180,13 @@ static inline enum block_lookup look_up(enum block_space space, uint64_t address
                                         enum removal removal)
 {
     struct shard *shard = lock_shard(address);
-    uint32_t *link = find_link(shard, space, address);
+    struct place place = find(shard, space, address);
     enum block_lookup found = BLOCK_UNKNOWN;
-    if (link) {
-        *block = *entry(*link);
+    if (place.block) {
+        *block = *place.block;
         found = block->flags & BLOCK_FREE_QUEUED ? BLOCK_IS_QUEUED : BLOCK_FOUND;
         if (removal == REMOVE_ALWAYS || (removal == REMOVE_UNLESS_QUEUED && found == BLOCK_FOUND))
-            remove_at(shard, link);
+            remove_at(shard, place);
     }
     short_lock_release(&shard->lock);
     return found;
@@ -205,7 +215,7 @@ void blocks_sweep(bool (*visit)(const struct record_block *block, void *argument
         for (uint32_t i = 0; i < shard->bucket_count; i++) {
             for (uint32_t *link = &shard->buckets[i]; *link;) {
                 if (visit(entry(*link), argument))
-                    remove_at(shard, link);
+                    remove_at(shard, (struct place){entry(*link), link});
                 else
                     link = &entry(*link)->link;
             }

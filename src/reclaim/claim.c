@@ -3,8 +3,9 @@
 #include "base/clock.h"
 #include "base/process.h"
 
+PER_PROCESS int claim_open_captures;
+
 static PER_PROCESS struct {
-    int captures;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     unsigned exclusions;
@@ -81,11 +82,6 @@ void claim_allow(void)
 void claim_count_captures(int change)
 {
     pthread_mutex_lock(&claim.lock);
-    __atomic_fetch_add(&claim.captures, change, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&claim_open_captures, change, __ATOMIC_RELAXED);
     announce_and_unlock();
-}
-
-bool claim_capture_is_open(void)
-{
-    return __atomic_load_n(&claim.captures, __ATOMIC_RELAXED) > 0;
 }

@@ -18,4 +18,10 @@ void claim_allow(void);
 
 // Adds to the number of open captures. It may only go up between claim_exclude and claim_allow.
 void claim_count_captures(int change);
-bool claim_capture_is_open(void);
+
+// Inline, because every pool allocation and free asks.
+extern int claim_open_captures;
+static inline bool claim_capture_is_open(void)
+{
+    return __atomic_load_n(&claim_open_captures, __ATOMIC_RELAXED) > 0;
+}
