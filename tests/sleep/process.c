@@ -54,8 +54,10 @@ static void host_copies_last_only_for_the_sleep(void)
     EXPECT_EQ(status, 0);
     EXPECT(is_asleep());
 
-    expect_pattern(block, LARGE, 1);
+    /* The whole is read last, because a sanitizer holds on to the buffers that it is read into. */
+    EXPECT_FILLED(block, 1, 1);
     AWAIT_AT_MOST(anonymous_memory(), asleep - LARGE * 3 / 4);
+    expect_pattern(block, LARGE, 1);
 }
 
 static void sleep_twice_with_no_child_signal(void)
