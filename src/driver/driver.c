@@ -1,5 +1,6 @@
 #include "driver/driver.h"
 
+#include "driver/destructors.h"
 #include "driver/library.h"
 
 #include <dlfcn.h>
@@ -24,6 +25,7 @@ bool driver_bind(void)
 #define X(field, symbol, parameters) driver.field = (__typeof__(driver.field))bind(library, #symbol);
         DRIVER_FUNCTIONS(X)
 #undef X
+        destructors_find(library);
     }
     dlerror();
     if (!library || driver.version(&driver.version_number) || driver.device_count(&driver.visible_devices))

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "driver/destructors.h"
 #include "driver/driver.h"
 #include "driver/nvml.h"
 #include "driver/nvml_helper.h"
@@ -61,6 +62,7 @@ static CUresult set_driver_lock(bool is_locked)
     if (!result) {
         sleeper.is_locked = is_locked;
         nvml_set_blocked(is_locked);
+        destructors_enable(!is_locked);
     }
     return result;
 }

@@ -32,7 +32,7 @@ sim_driver = shared_library('cuda',
   'cuda/stream.c',
   'cuda/vmm.c',
   soversion: '1',
-  link_args: sim_link_args,
+  link_args: [sim_link_args, '-Wl,-fini=sim_tear_down'],
   link_with: sim_card,
   dependencies: sim_basics)
 

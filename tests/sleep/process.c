@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <glob.h>
+#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -113,10 +114,29 @@ static void a_plugins_constructor_can_wake_it(void)
     use_model(&model);
 }
 
+static void the_drivers_destructors_are_off_only_while_asleep(void)
+{
+    struct model model = load_model();
+    struct link_map *driver;
+    EXPECT_EQ(dlinfo(dlopen("libcuda.so.1", RTLD_NOW), RTLD_DI_LINKMAP, &driver), 0);
+    ElfW(Dyn) awake[128];
+    size_t size = 0;
+    for (size_t i = 0; i < COUNT_OF(awake) && driver->l_ld[i].d_tag != DT_NULL; i++, size += sizeof *awake)
+        awake[i] = driver->l_ld[i];
+
+    fall_asleep();
+    EXPECT(memcmp(awake, driver->l_ld, size) != 0);
+    use_model(&model);
+    EXPECT(memcmp(awake, driver->l_ld, size) == 0);
+    /* And so it exits asleep. */
+    fall_asleep();
+}
+
 int main(int argc, char **argv)
 {
     const struct test_case cases[] = {
         TEST_CASE(host_copies_last_only_for_the_sleep),
+        TEST_CASE(the_drivers_destructors_are_off_only_while_asleep),
         TEST_CASE(the_helper_is_no_child),
         TEST_CASE(a_subreaper_adopts_one_helper_that_stays),
         TEST_CASE(a_plugins_constructor_can_wake_it),

@@ -25,6 +25,14 @@ static void set_state(CUprocessState state)
     pthread_cond_broadcast(&sim->progress);
 }
 
+/* NVIDIA's destructor crashes in some checkpointed processes. It is a DT_FINI function; this is both kinds.
+ */
+__attribute__((destructor)) void sim_tear_down(void)
+{
+    if (sim && sim->state == CU_PROCESS_STATE_CHECKPOINTED)
+        card_abort("exit", "the driver's destructor ran in a checkpointed process");
+}
+
 /* A time-out of 0 means none. */
 static bool drain(unsigned timeout_ms)
 {
