@@ -61,6 +61,7 @@ PER_PROCESS bool gate_hooks_enabled;
 PER_THREAD struct gate_call gate_current;
 PER_THREAD struct gate_thread *gate_self;
 _Static_assert(GATE_OPEN == 0 && offsetof(struct gate_thread, in_flight) == 0, "see stub.S");
+_Static_assert(offsetof(struct gate_thread, work_done) == THREAD_WORK_DONE_OFFSET, "see stub.S");
 _Static_assert(offsetof(struct gate_call, slot) == 0 && offsetof(struct gate_call, caller) == 8,
                "see stub.S");
 

@@ -6,7 +6,10 @@
 #define SLOT_CLASS_OFFSET 4
 #define SLOT_TARGET_OFFSET 8
 #define SLOT_HOOK_OFFSET 16
+#define SLOT_CLASS_WORK 0
+#define SLOT_CLASS_SHARES 1
 #define SLOT_CLASS_LOCAL 4
+#define THREAD_WORK_DONE_OFFSET 8
 #define SPARE_SLOT_COUNT 4096
 #define STUB_SIZE 16
 
@@ -44,6 +47,7 @@ _Static_assert(offsetof(struct gate_slot, has_stack_arguments) == SLOT_STACK_ARG
 _Static_assert(offsetof(struct gate_slot, class) == SLOT_CLASS_OFFSET, "see stub.S");
 _Static_assert(offsetof(struct gate_slot, target) == SLOT_TARGET_OFFSET, "see stub.S");
 _Static_assert(offsetof(struct gate_slot, hook) == SLOT_HOOK_OFFSET, "see stub.S");
+_Static_assert(CALL_WORK == SLOT_CLASS_WORK && CALL_SHARES == SLOT_CLASS_SHARES, "see stub.S");
 _Static_assert(CALL_LOCAL == SLOT_CLASS_LOCAL, "see stub.S");
 _Static_assert(sizeof(struct gate_slot) == 48, "see stub.S");
 

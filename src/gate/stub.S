@@ -20,7 +20,7 @@
     .globl gate_call
     .hidden gate_call
     .type gate_call, @function
-    .p2align 4
+    .p2align 6
 gate_call:
     .cfi_startproc
     // A shortcut for what gate_enter does with nearly every call, which saves spilling the arguments.
@@ -41,12 +41,33 @@ gate_call:
     jz .Lask_gate
     cmpq $0, (%r10)
     jne .Lask_gate
-    cmpb $0, gate_hooks_enabled(%rip)
-    je .Lask_gate
     mov %r11, (%r10)
     cmpl $0, gate_state(%rip)
-    jne .Lshut
+    jne .Lwithdraw
+    cmpq $0, SLOT_HOOK_OFFSET(%r11)
+    jne .Lneeds_frame
+    cmpb $0, SLOT_STACK_ARGUMENTS_OFFSET(%r11)
+    jne .Lneeds_frame
+    cmpl $SLOT_CLASS_SHARES, SLOT_CLASS_OFFSET(%r11)
+    je .Lneeds_frame
 
+    // PyTorch makes several queries for each launch, so these get their own copy of gate_leave too.
+    push %r10
+    .cfi_adjust_cfa_offset 8
+    call *%rax
+    pop %r10
+    .cfi_adjust_cfa_offset -8
+    mov (%r10), %r11
+    cmpl $SLOT_CLASS_WORK, SLOT_CLASS_OFFSET(%r11)
+    jne .Lno_work
+    incq THREAD_WORK_DONE_OFFSET(%r10)
+.Lno_work:
+    movq $0, (%r10)
+    ret
+
+.Lneeds_frame:
+    cmpb $0, gate_hooks_enabled(%rip)
+    je .Lwithdraw
     .cfi_remember_state
     open_frame
     push %r11
@@ -60,7 +81,7 @@ gate_call:
     mov SLOT_HOOK_OFFSET(%r11), %rax
     jmp .Lpassed
     .cfi_restore_state
-.Lshut:
+.Lwithdraw:
     movq $0, (%r10)
 #endif
 
