@@ -3,6 +3,7 @@
 #include "hooks/hooks.h"
 #include "hooks/tracking.h"
 #include "ledger/threads.h"
+#include "ledger/vmm.h"
 #include "reclaim/deferred.h"
 #include "reclaim/rescue.h"
 
@@ -93,6 +94,28 @@ ASLEEP_HANDLER(asleep_free_host)
 ASLEEP_HANDLER(asleep_destroy_array)
 {
     return put_off_free(SPACE_ARRAY, arguments[0], false, result);
+}
+
+ASLEEP_HANDLER(asleep_vmm_release)
+{
+    if (!asleep_defer(slot, arguments, result))
+        return false;
+    vmm_lock();
+    struct vmm_allocation *allocation = vmm_find(arguments[0]);
+    if (allocation)
+        vmm_put_off_release(allocation);
+    vmm_unlock();
+    return true;
+}
+
+ASLEEP_HANDLER(asleep_vmm_unmap)
+{
+    if (!asleep_defer(slot, arguments, result))
+        return false;
+    vmm_lock();
+    vmm_put_off_unmap(arguments[0], arguments[1]);
+    vmm_unlock();
+    return true;
 }
 
 ASLEEP_HANDLER(asleep_destroy_context)

@@ -69,9 +69,9 @@ static const struct entry_point {
 
     {"cuMemCreate", CALL_WORK, hook_vmm_create, NULL},
     {"cuMemRetainAllocationHandle", CALL_WORK, hook_vmm_retain, NULL},
-    {"cuMemRelease", CALL_WORK, hook_vmm_release, asleep_defer},
+    {"cuMemRelease", CALL_WORK, hook_vmm_release, asleep_vmm_release},
     {"cuMemMap", CALL_WORK, hook_vmm_map, NULL},
-    {"cuMemUnmap", CALL_WORK, hook_vmm_unmap, asleep_defer},
+    {"cuMemUnmap", CALL_WORK, hook_vmm_unmap, asleep_vmm_unmap},
     {"cuMemAddressFree", CALL_WORK, NULL, asleep_defer},
     {"cuMemMapArrayAsync", CALL_WORK, hook_vmm_map_array, NULL},
     {"cuMemSetAccess", CALL_WORK, hook_vmm_set_access, NULL},

@@ -102,6 +102,8 @@ static void remove_if_unused(struct vmm_allocation *allocation)
 
 void vmm_release(struct vmm_allocation *allocation)
 {
+    if (allocation->releases_put_off)
+        allocation->releases_put_off--;
     if (--allocation->references == 0)
         tdelete(allocation, &vmm.by_name, compare_names);
     remove_if_unused(allocation);
@@ -137,5 +139,33 @@ void vmm_unmap(CUdeviceptr address, size_t size)
         *link = mapping->next;
         free(mapping);
         remove_if_unused(allocation);
+    }
+}
+
+static void queue_if_given_up(const struct vmm_allocation *allocation)
+{
+    bool is_kept = allocation->references > allocation->releases_put_off;
+    for (const struct vmm_mapping *mapping = allocation->mappings; mapping; mapping = mapping->next)
+        is_kept |= !mapping->unmap_is_put_off;
+    struct record_block block;
+    if (!is_kept && blocks_find(SPACE_VMM, allocation->serial, &block) == BLOCK_FOUND) {
+        block.flags |= BLOCK_FREE_QUEUED;
+        blocks_add(&block);
+    }
+}
+
+void vmm_put_off_release(struct vmm_allocation *allocation)
+{
+    allocation->releases_put_off++;
+    queue_if_given_up(allocation);
+}
+
+void vmm_put_off_unmap(CUdeviceptr address, size_t size)
+{
+    CUdeviceptr end = address + size;
+    for (struct vmm_mapping *mapping; address < end && (mapping = vmm_find_mapping(address));) {
+        mapping->unmap_is_put_off = true;
+        queue_if_given_up(mapping->allocation);
+        address = mapping->address + mapping->size;
     }
 }

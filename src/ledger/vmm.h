@@ -13,6 +13,7 @@ struct vmm_mapping {
     size_t offset;
     struct vmm_allocation *allocation;
     struct vmm_mapping *next; // of the same allocation
+    bool unmap_is_put_off;
 
     // The mover's.
     unsigned long long access;
@@ -25,6 +26,7 @@ struct vmm_allocation {
     CUmemGenericAllocationHandle name;
     CUmemGenericAllocationHandle handle;
     unsigned references;
+    unsigned releases_put_off;
 
     uint64_t serial; // its address in the ledger
     size_t size;
@@ -57,6 +59,10 @@ bool vmm_map(struct vmm_allocation *allocation, CUdeviceptr address, size_t size
 
 // Removes every mapping in the range.
 void vmm_unmap(CUdeviceptr address, size_t size);
+
+// For calls that will be made after a wake. Memory that they will free no longer counts as the server's.
+void vmm_put_off_release(struct vmm_allocation *allocation);
+void vmm_put_off_unmap(CUdeviceptr address, size_t size);
 
 struct vmm_allocation *vmm_find(CUmemGenericAllocationHandle name);
 struct vmm_mapping *vmm_find_mapping(CUdeviceptr address);

@@ -197,6 +197,26 @@ static void destroys_are_put_off(void)
     EXPECT(cuMemRetainAllocationHandle(&handle, (void *)mapped) != CUDA_SUCCESS);
 }
 
+/* Or a server that cleans up and exits asleep would be told that it leaked. */
+static void mapped_memory_that_is_given_up_no_longer_counts(void)
+{
+    struct vacate_totals before = totals();
+    CUmemGenericAllocationHandle kept, released;
+    CUdeviceptr first = mapped_block(GRAIN, &kept), second = mapped_block(GRAIN, &released);
+    CHECK(cuMemRelease(released));
+    fall_asleep();
+
+    SUCCEEDS(cuMemUnmap(first, GRAIN));
+    EXPECT_LIVE(before.live_bytes + 2 * GRAIN, before.live_blocks + 2);
+    SUCCEEDS(cuMemUnmap(second, GRAIN));
+    EXPECT_LIVE(before.live_bytes + GRAIN, before.live_blocks + 1);
+    SUCCEEDS(cuMemRelease(kept));
+    EXPECT_LIVE(before.live_bytes, before.live_blocks);
+
+    use_model(&model);
+    EXPECT_LIVE(before.live_bytes, before.live_blocks);
+}
+
 static void a_reset_is_put_off_but_shows(void)
 {
     fall_asleep();
@@ -225,6 +245,7 @@ int main(int argc, char **argv)
         TEST_CASE(other_nvml_queries_do_not_hang),
         TEST_CASE(frees_are_put_off),
         TEST_CASE(destroys_are_put_off),
+        TEST_CASE(mapped_memory_that_is_given_up_no_longer_counts),
         TEST_CASE(a_reset_is_put_off_but_shows),
         TEST_CASE(a_free_of_unknown_memory_gets_the_drivers_verdict),
     };
