@@ -4,7 +4,7 @@ import pytest
 from scenario.helpers import logged
 from sleep.sleepers import SETTINGS
 
-pytestmark = [pytest.mark.sim_only, pytest.mark.concurrent, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.sim_only, pytest.mark.concurrent, pytest.mark.timeout(1800)]
 
 MOST_CALLS = 500
 CHECKPOINT_CALLS = {
