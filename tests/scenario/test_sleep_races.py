@@ -23,7 +23,7 @@ def request_sleeps(lab, server, count):
         for _ in range(count // CLIENTS):
             requests = [clients.submit(lab.vacate, "sleep", server.pid, status=None) for _ in range(CLIENTS)]
             assert all(request.result().returncode in (0, 1) for request in requests)
-            wait_until(lambda: status_of(lab, server.pid)["state"] != "asleep", "the next call")
+            wait_until(lambda: status_of(lab, server.pid)["state"] == "awake", "the next call's wake")
     steps, stalled = re.findall(r"\d+", server.ask("stop"))
     assert stalled == "0", "a host callback waited for a thread that was parked"
     return int(steps)
