@@ -67,6 +67,11 @@ bool request_parse(const char *line, struct request *request)
     return (action != ACTION_WAKE || read_number(&line, &request->timeout_ms)) && !*line;
 }
 
+const char *outcome_name(enum outcome outcome)
+{
+    return outcomes[outcome];
+}
+
 size_t reply_format(const struct reply *reply, char line[PROTOCOL_LINE_SIZE])
 {
     int message_length = (int)strcspn(reply->message, "\n");

@@ -50,3 +50,5 @@ bool reply_parse(const char *line, struct reply *reply);
 // Sets the outcome and the message, and returns whether the outcome is OUTCOME_DONE.
 bool reply_set(struct reply *reply, enum outcome outcome, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+const char *outcome_name(enum outcome outcome);

@@ -25,3 +25,11 @@ struct size_text format_size(uint64_t bytes)
                  units[unit].decimals == 2 ? 2 : 1, (unsigned)(scaled % scale), units[unit].name);
     return size;
 }
+
+void format_gpu_uuid(const char bytes[16], char text[41])
+{
+    text += sprintf(text, "GPU");
+    for (unsigned i = 0; i < 16; i++)
+        text += sprintf(text, i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x",
+                        (unsigned char)bytes[i]);
+}

@@ -1,4 +1,4 @@
-// Sizes as people read them.
+// Sizes and GPU ids as people read them.
 #pragma once
 
 #include <stdint.h>
@@ -20,3 +20,6 @@ static inline uint64_t subtract_or_zero(uint64_t from, uint64_t amount)
 {
     return from > amount ? from - amount : 0;
 }
+
+// As nvidia-smi spells it.
+void format_gpu_uuid(const char bytes[16], char text[41]);

@@ -62,11 +62,9 @@ static bool waiting(const struct target *target, uint64_t waited, void *argument
 static void add_json(struct json *json, const struct target *target, const struct reply *reply,
                      uint64_t duration)
 {
-    static const char *const outcomes[] = {
-        [OUTCOME_DONE] = "done", [OUTCOME_REFUSED] = "refused", [OUTCOME_FAILED] = "failed"};
     json_object(json, NULL);
     json_signed(json, "pid", target->pid);
-    json_string(json, "outcome", outcomes[reply->outcome]);
+    json_string(json, "outcome", outcome_name(reply->outcome));
     json_unsigned(json, "before_bytes", reply->before);
     json_unsigned(json, "after_bytes", reply->after);
     json_seconds(json, "seconds", duration);

@@ -30,8 +30,8 @@ bool driver_bind(void)
     dlerror();
     if (!library || driver.version(&driver.version_number) || driver.device_count(&driver.visible_devices))
         return false;
-    driver.can_record_context = driver.version_number >= 12050;
-    driver.can_checkpoint = driver.version_number >= 12080;
+    driver.can_record_context = driver.version_number >= CONTEXT_EVENTS_VERSION;
+    driver.can_checkpoint = driver.version_number >= CHECKPOINT_VERSION;
     return true;
 }
 

@@ -6,6 +6,12 @@
 #define DRIVER_LIBRARY "libcuda.so.1"
 #define NVML_LIBRARY "libnvidia-ml.so.1"
 
+// The first CUDA versions to have these calls.
+enum {
+    CONTEXT_EVENTS_VERSION = 12050,
+    CHECKPOINT_VERSION = 12080
+};
+
 // A sanitizer's runtime calls dlsym while it starts, before instrumented code can run.
 #define RUNS_BEFORE_SANITIZERS __attribute__((no_sanitize("address", "thread", "undefined")))
 

@@ -1,5 +1,7 @@
 #include "driver/survey.h"
 
+#include "base/units.h"
+#include "driver/library.h"
 #include "driver/nvml_types.h"
 
 #include <cuda.h>
@@ -7,12 +9,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-// The first CUDA versions to have these calls.
-enum {
-    CONTEXT_EVENTS_VERSION = 12050,
-    CHECKPOINT_VERSION = 12080
-};
 
 #define LOAD(library, pointer, name) (*(void **)&(pointer) = dlsym(library, name))
 
@@ -52,14 +48,6 @@ static bool has_attribute(const struct driver *driver, CUdevice device, CUdevice
     return driver->attribute(&value, attribute, device) == CUDA_SUCCESS && value;
 }
 
-static void uuid_format(const CUuuid *uuid, char *text)
-{
-    text += sprintf(text, "GPU");
-    for (unsigned i = 0; i < sizeof uuid->bytes; i++)
-        text += sprintf(text, i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x",
-                        (unsigned char)uuid->bytes[i]);
-}
-
 static CUresult survey_device(const struct driver *driver, int ordinal, struct survey_device *into)
 {
     CUdevice device;
@@ -69,7 +57,7 @@ static CUresult survey_device(const struct driver *driver, int ordinal, struct s
     if (result || (result = driver->name(into->name, sizeof into->name - 1, device)) ||
         (result = driver->uuid(&uuid, device)) || (result = driver->total_memory(&total, device)))
         return result;
-    uuid_format(&uuid, into->uuid);
+    format_gpu_uuid(uuid.bytes, into->uuid);
     into->total_bytes = total;
     into->has_pools = has_attribute(driver, device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
     into->has_vmm = has_attribute(driver, device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
@@ -80,7 +68,7 @@ void survey_driver(struct survey *survey)
 {
     *survey = (struct survey){0};
     struct driver driver;
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY);
+    void *library = dlopen(DRIVER_LIBRARY, RTLD_LAZY);
     if (!library || !load_driver(library, &driver)) {
         snprintf(survey->problem, sizeof survey->problem, "%s", dlerror());
         return;
@@ -112,7 +100,7 @@ const char *survey_nvml_problem(void)
     static bool tried;
     if (!tried) {
         tried = true;
-        void *library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
+        void *library = dlopen(NVML_LIBRARY, RTLD_LAZY);
         enum nvml_result result;
         if (!library || !LOAD(library, nvml.init, "nvmlInit_v2") ||
             !LOAD(library, nvml.device_by_uuid, "nvmlDeviceGetHandleByUUID") ||

@@ -1,6 +1,7 @@
 #include "hooks/tracking.h"
 
 #include "base/options.h"
+#include "base/units.h"
 #include "control/lifecycle.h"
 #include "driver/driver.h"
 #include "gate/gate.h"
@@ -10,7 +11,6 @@
 #include "reclaim/rescue.h"
 
 #include <pthread.h>
-#include <stdio.h>
 
 static PER_PROCESS pthread_mutex_t describing_device;
 static PER_PROCESS bool has_run_out;
@@ -29,12 +29,8 @@ static void describe_device(CUdevice device, struct record_device *entry)
     driver.device_name(entry->name, sizeof entry->name, device);
     driver.device_total(&total, device);
     entry->total_bytes = total;
-    if (driver.device_uuid(&uuid, device) == CUDA_SUCCESS) {
-        char *end = entry->uuid + sprintf(entry->uuid, "GPU");
-        for (int i = 0; i < 16; i++)
-            end += sprintf(end, "%s%02x", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "",
-                           (unsigned char)uuid.bytes[i]);
-    }
+    if (driver.device_uuid(&uuid, device) == CUDA_SUCCESS)
+        format_gpu_uuid(uuid.bytes, entry->uuid);
     RECORD_SET(entry->committed, 1);
 }
 

@@ -42,17 +42,6 @@ void record_mark_partial(const char *what);
 uint64_t record_now(void);
 void record_store_text(char *field, size_t size, const char *text);
 
-static inline size_t record_entry_size(enum record_table table)
-{
-    static const size_t sizes[] = {
-        [TABLE_BLOCKS] = sizeof(struct record_block),       [TABLE_SITES] = sizeof(struct record_site),
-        [TABLE_THREADS] = sizeof(struct record_thread),     [TABLE_CONTEXTS] = sizeof(struct record_context),
-        [TABLE_POOLS] = sizeof(struct record_pool),         [TABLE_MODULES] = sizeof(struct record_module),
-        [TABLE_BASELINES] = sizeof(struct record_baseline),
-    };
-    return sizes[table];
-}
-
 static inline uint32_t record_entries_per_chunk(enum record_table table)
 {
     return (RECORD_CHUNK_SIZE - sizeof(struct record_chunk)) / record_entry_size(table);

@@ -8,6 +8,7 @@
 // called a commit mark is stored last, with release order, and an entry without it does not exist.
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #define RECORD_MAGIC "VACATE\r\n"
@@ -286,6 +287,17 @@ struct record_header {
 
 _Static_assert(sizeof(struct record_header) <= RECORD_HEADER_SIZE, "the header outgrew its space");
 _Static_assert(sizeof(struct record_block) == 64, "a block fills one cache line");
+
+static inline size_t record_entry_size(enum record_table table)
+{
+    static const size_t sizes[] = {
+        [TABLE_BLOCKS] = sizeof(struct record_block),       [TABLE_SITES] = sizeof(struct record_site),
+        [TABLE_THREADS] = sizeof(struct record_thread),     [TABLE_CONTEXTS] = sizeof(struct record_context),
+        [TABLE_POOLS] = sizeof(struct record_pool),         [TABLE_MODULES] = sizeof(struct record_module),
+        [TABLE_BASELINES] = sizeof(struct record_baseline),
+    };
+    return sizes[table];
+}
 
 static inline int block_kind_is_on_device(unsigned kind)
 {

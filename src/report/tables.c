@@ -3,13 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const uint32_t entry_sizes[TABLE_END] = {
-    [TABLE_BLOCKS] = sizeof(struct record_block),       [TABLE_SITES] = sizeof(struct record_site),
-    [TABLE_THREADS] = sizeof(struct record_thread),     [TABLE_CONTEXTS] = sizeof(struct record_context),
-    [TABLE_POOLS] = sizeof(struct record_pool),         [TABLE_MODULES] = sizeof(struct record_module),
-    [TABLE_BASELINES] = sizeof(struct record_baseline),
-};
-
 // Every entry starts with its commit mark.
 static uint32_t commit_mark(const void *entry)
 {
@@ -51,7 +44,8 @@ bool tables_open(struct tables *tables, const void *record, size_t size, const c
     tables->damaged_chunks = claimed - tables->chunk_count;
     for (uint32_t index = 0; index < tables->chunk_count; index++) {
         const struct record_chunk *chunk = chunk_at(tables, index);
-        if (!chunk->table || chunk->table >= TABLE_END || chunk->entry_size != entry_sizes[chunk->table])
+        if (!chunk->table || chunk->table >= TABLE_END ||
+            chunk->entry_size != record_entry_size(chunk->table))
             tables->damaged_chunks++;
     }
     return true;
@@ -59,7 +53,7 @@ bool tables_open(struct tables *tables, const void *record, size_t size, const c
 
 static const void *next_entry(struct table_cursor *cursor)
 {
-    size_t size = entry_sizes[cursor->table];
+    size_t size = record_entry_size(cursor->table);
     while (cursor->entry == cursor->end) {
         if (cursor->next_chunk == cursor->tables->chunk_count)
             return NULL;
@@ -86,7 +80,7 @@ void *tables_copy(const struct tables *tables, enum record_table table, size_t e
     cursor = (struct table_cursor){.tables = tables, .table = table};
     for (uint32_t id = 1; elements && id < *count && (entry = next_entry(&cursor)); id++)
         if (commit_mark(entry))
-            tables_read(elements + id * element_size, entry, entry_sizes[table]);
+            tables_read(elements + id * element_size, entry, record_entry_size(table));
     return elements;
 }
 
