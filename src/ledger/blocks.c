@@ -156,7 +156,9 @@ bool blocks_add(const struct record_block *block)
     if (shard->size * 2 >= shard->bucket_count)
         grow(shard);
 
-    uint32_t id = shard->unused || !shard->buckets ? shard->unused : record_append(TABLE_BLOCKS);
+    uint32_t id = shard->unused;
+    if (!id && shard->buckets)
+        id = record_append(TABLE_BLOCKS);
     if (id) {
         struct record_block *stored = entry(id);
         shard->unused = stored->link; // 0 in a new entry
