@@ -45,13 +45,14 @@ gate_call:
     cmpl $0, gate_state(%rip)
     jne .Lwithdraw
     cmpq $0, SLOT_HOOK_OFFSET(%r11)
-    jne .Lneeds_frame
+    jne .Lhooked
+.Lchosen:
     cmpb $0, SLOT_STACK_ARGUMENTS_OFFSET(%r11)
     jne .Lneeds_frame
     cmpl $SLOT_CLASS_SHARES, SLOT_CLASS_OFFSET(%r11)
     je .Lneeds_frame
 
-    // PyTorch makes several queries for each launch, so these get their own copy of gate_leave too.
+    // Allocations and the several queries that PyTorch makes for each launch get their own gate_leave too.
     push %r10
     .cfi_adjust_cfa_offset 8
     call *%rax
@@ -65,20 +66,22 @@ gate_call:
     movq $0, (%r10)
     ret
 
-.Lneeds_frame:
+.Lhooked:
     cmpb $0, gate_hooks_enabled(%rip)
     je .Lwithdraw
+    mov gate_current@gottpoff(%rip), %rax
+    mov %r11, %fs:(%rax)
+    mov (%rsp), %r11
+    mov %r11, %fs:8(%rax)
+    mov (%r10), %r11
+    mov SLOT_HOOK_OFFSET(%r11), %rax
+    jmp .Lchosen
+
+.Lneeds_frame:
     .cfi_remember_state
     open_frame
     push %r11
     push %r10
-    cmpq $0, SLOT_HOOK_OFFSET(%r11)
-    je .Lpassed
-    mov gate_current@gottpoff(%rip), %r10
-    mov 8(%rbp), %rax
-    mov %r11, %fs:(%r10)
-    mov %rax, %fs:8(%r10)
-    mov SLOT_HOOK_OFFSET(%r11), %rax
     jmp .Lpassed
     .cfi_restore_state
 .Lwithdraw:
