@@ -10,6 +10,9 @@
 #define HOT __attribute__((flatten))
 #define RARE __attribute__((cold, noinline))
 
+// The driver's own code pushes ours out of the caches, so a call pays for each jump and line that it takes.
+#define SELDOM(condition) __builtin_expect(!!(condition), 0)
+
 // A preloaded library gets static TLS, which costs no call to reach.
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
 

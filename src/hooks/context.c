@@ -21,6 +21,7 @@ static PER_PROCESS pthread_mutex_t lifetimes;
 CUresult hook_init(unsigned flags)
 {
     CUresult result = REAL(hook_init)(flags);
+    track_forget_handles(); // in a forked child, those of the parent
     if (!result)
         lifecycle_start();
     // A plugin begins with this call, and may lie where an unloaded one was.
@@ -65,6 +66,7 @@ static CUresult end_creation(CUresult result, const CUcontext *handle, CUdevice 
         // A foreign context ends unseen, and its handle may now be this one's.
         if (context && context->flags & CONTEXT_FOREIGN) {
             contexts_remove(context);
+            track_forget_handles();
             context = NULL;
         }
         if (context || (context = record_creation(*handle, device, flags, before)))
@@ -121,7 +123,7 @@ CUresult hook_attach_context(CUcontext *handle, unsigned flags)
 static void begin_teardown(void)
 {
     frees_try_flush();
-    track_forget_streams();
+    track_forget_handles();
     claim_exclude();
     pthread_mutex_lock(&lifetimes);
 }
@@ -132,6 +134,7 @@ static CUresult end_teardown(CUresult result, struct context *ended)
         stream_forget_context(ended->handle);
         served_free_context(ended->handle);
         contexts_remove(ended);
+        track_forget_handles();
     }
     pthread_mutex_unlock(&lifetimes);
     claim_allow();

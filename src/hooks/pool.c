@@ -16,6 +16,7 @@ static void forget_current_pools(void)
 {
     for (int device = 0; device < RECORD_MAX_DEVICES; device++)
         RECORD_SET(current_pools[device], 0);
+    track_forget_handles();
 }
 
 // Created pools are known from their creation, so one that is new to us is a default pool.
@@ -45,27 +46,46 @@ static uint32_t pool_id(CUmemoryPool pool, const struct context *context)
     return pool ? note_default_pool(pool, context->device) : current_pool(context->device);
 }
 
-// What can be is found out before the driver's call. Threads contend for the driver's lock, and the longer
-// one stays away from it in a single stretch, the more often it loses the lock and has to sleep.
-struct ordered_allocation {
-    struct record_block block;
+// Where the thread's last block came from. Threads mostly keep to one stream and one pool, and looking them
+// up for each block would be a good part of our cost.
+static PER_THREAD struct origin {
+    uint64_t era;
+    void *owner;       // the stream, or for an implicit one the current context
+    CUmemoryPool pool; // NULL for the device's current one
     struct context *context;
-};
+    uint32_t pool_id; // 0 until an allocation has shown that the pool is real
+    uint8_t device;
+} last;
 
-static void begin_ordered(struct ordered_allocation *allocation, size_t size, CUstream stream)
+RARE static void look_up_context(uint64_t era, void *owner, CUstream stream, CUmemoryPool pool)
 {
-    allocation->context = track_stream_context(stream);
-    track_describe(&allocation->block, BLOCK_POOL, 0, size, allocation->context);
-    allocation->block.stream = (uintptr_t)track_explicit_stream(stream);
+    struct context *context = track_stream_context(stream);
+    last = (struct origin){.era = context ? era : 0, .owner = owner, .pool = pool, .context = context};
 }
 
-static CUresult end_ordered(struct ordered_allocation *allocation, CUresult result,
-                            const CUdeviceptr *address, CUmemoryPool pool)
+RARE static void look_up_pool(const struct record_block *block)
 {
-    struct record_block *block = &allocation->block;
+    last.pool_id = pool_id(last.pool, last.context);
+    last.device = last.pool_id ? (uint8_t)pools_entry(last.pool_id)->device : block->device;
+}
+
+// What can be is found out before the driver's call. Threads contend for the driver's lock, and the longer
+// one stays away from it in a single stretch, the more often it loses the lock and has to sleep.
+static void begin_ordered(struct record_block *block, size_t size, CUmemoryPool pool, CUstream stream)
+{
+    uint64_t era = RECORD_GET(track_era);
+    void *owner = stream_is_implicit(stream) ? (void *)driver_current_context() : stream;
+    if (last.era != era || last.owner != owner || last.pool != pool)
+        look_up_context(era, owner, stream, pool);
+    track_describe(block, BLOCK_POOL, 0, size, last.context);
+    block->stream = (uintptr_t)track_explicit_stream(stream);
+}
+
+static CUresult end_ordered(struct record_block *block, CUresult result, const CUdeviceptr *address)
+{
     if (result)
         track_failed_allocation(result, BLOCK_POOL, block->size, block->device);
-    if (result || !*address)
+    if (SELDOM(result || !*address))
         return result;
     block->address = *address;
     CUgraph graph = stream_capturing_graph((CUstream)block->stream);
@@ -73,31 +93,32 @@ static CUresult end_ordered(struct ordered_allocation *allocation, CUresult resu
         graph_note_allocation(graph, block);
         return result;
     }
-    block->pool = pool_id(pool, allocation->context);
-    if (block->pool)
-        block->device = (uint8_t)pools_entry(block->pool)->device;
+    if (!last.pool_id)
+        look_up_pool(block);
+    block->pool = last.pool_id;
+    block->device = last.device;
     track_add(block);
     return result;
 }
 
 HOT CUresult hook_allocate_async(CUdeviceptr *address, size_t size, CUstream stream)
 {
-    struct ordered_allocation allocation;
-    begin_ordered(&allocation, size, stream);
+    struct record_block block;
+    begin_ordered(&block, size, NULL, stream);
     CUresult result = REAL(hook_allocate_async)(address, size, stream);
-    if (result && track_should_retry(result))
+    if (SELDOM(result) && track_should_retry(result))
         result = REAL(hook_allocate_async)(address, size, stream);
-    return end_ordered(&allocation, result, address, NULL);
+    return end_ordered(&block, result, address);
 }
 
 HOT CUresult hook_allocate_from_pool(CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream)
 {
-    struct ordered_allocation allocation;
-    begin_ordered(&allocation, size, stream);
+    struct record_block block;
+    begin_ordered(&block, size, pool, stream);
     CUresult result = REAL(hook_allocate_from_pool)(address, size, pool, stream);
-    if (result && track_should_retry(result))
+    if (SELDOM(result) && track_should_retry(result))
         result = REAL(hook_allocate_from_pool)(address, size, pool, stream);
-    return end_ordered(&allocation, result, address, pool);
+    return end_ordered(&block, result, address);
 }
 
 HOT CUresult hook_free_async(CUdeviceptr address, CUstream stream)
@@ -134,8 +155,8 @@ CUresult hook_destroy_pool(CUmemoryPool pool)
     CUresult result = REAL(hook_destroy_pool)(pool);
     if (!result && id)
         pools_remove(id);
-    pools_unlock();
     forget_current_pools();
+    pools_unlock();
     claim_allow();
     return result;
 }

@@ -20,15 +20,19 @@ struct capture {
 static PER_PROCESS pthread_mutex_t lock;
 static PER_PROCESS struct capture *captures;
 
-CUgraph stream_capturing_graph(CUstream stream)
+RARE static CUgraph ask_for_graph(CUstream stream)
 {
     // The legacy stream can't be captured, and asking about it during a capture is an error.
     CUstreamCaptureStatus status;
     CUgraph graph = NULL;
-    if (!claim_capture_is_open() || stream == CU_STREAM_LEGACY ||
-        driver.stream_capture_info(stream, &status, NULL, &graph, NULL, NULL))
+    if (stream == CU_STREAM_LEGACY || driver.stream_capture_info(stream, &status, NULL, &graph, NULL, NULL))
         return NULL;
     return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? graph : NULL;
+}
+
+CUgraph stream_capturing_graph(CUstream stream)
+{
+    return claim_capture_is_open() ? ask_for_graph(stream) : NULL;
 }
 
 static void put_in(struct capture *capture)
@@ -113,7 +117,7 @@ CUresult hook_destroy_stream(CUstream stream)
 {
     struct capture *capture =
         claim_capture_is_open() && !stream_is_implicit(stream) ? take_out(stream, NULL) : NULL;
-    track_forget_streams();
+    track_forget_handles();
     CUresult result = REAL(hook_destroy_stream)(stream);
     if (result && capture)
         put_in(capture);

@@ -14,7 +14,7 @@
 
 static PER_PROCESS pthread_mutex_t describing_device;
 static PER_PROCESS bool has_run_out;
-static uint64_t stream_era;
+uint64_t track_era = 1;
 PER_THREAD bool track_caller_retries;
 
 CUstream track_explicit_stream(CUstream stream)
@@ -101,24 +101,12 @@ struct context *track_stream_context(CUstream stream)
     CUcontext handle;
     if (stream_is_implicit(stream))
         return track_current_context();
-    // Threads mostly keep to one stream, and asking the driver would be a good part of our cost.
-    static PER_THREAD struct {
-        CUstream stream;
-        uint64_t era;
-        CUcontext handle;
-    } last;
-    uint64_t era = __atomic_load_n(&stream_era, __ATOMIC_RELAXED);
-    if (last.stream != stream || last.era != era) {
-        if (driver.stream_context(stream, &handle))
-            return NULL;
-        last = (__typeof__(last)){stream, era, handle};
-    }
-    return track_context(last.handle);
+    return driver.stream_context(stream, &handle) ? NULL : track_context(handle);
 }
 
-void track_forget_streams(void)
+void track_forget_handles(void)
 {
-    __atomic_fetch_add(&stream_era, 1, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&track_era, 1, __ATOMIC_RELEASE);
 }
 
 void track_describe(struct record_block *block, enum block_kind kind, uint64_t address, uint64_t size,
@@ -137,7 +125,7 @@ void track_describe(struct record_block *block, enum block_kind kind, uint64_t a
 
 bool track_add(struct record_block *block)
 {
-    block->time = timeline_block_time();
+    block->time = RECORD_GET(timeline_latest);
     THREAD_COUNT(allocations);
     return blocks_add(block);
 }
@@ -199,20 +187,25 @@ RARE static CUresult after_failed_free(CUresult result, const struct record_bloc
     return result;
 }
 
+RARE static CUresult free_served(const struct record_block *block, CUstream stream, enum free_style style)
+{
+    if (style == FREE_ORDERED && stream_is_implicit(stream) && !driver_current_context())
+        return CUDA_ERROR_INVALID_CONTEXT;
+    return frees_complete(block, style);
+}
+
 CUresult track_free(free_function *call, enum block_space space, uint64_t address, CUstream stream,
                     enum free_style style)
 {
     struct record_block block;
     enum block_lookup found = blocks_take(space, address, &block);
     CUresult result;
-    if (found == BLOCK_IS_QUEUED)
+    if (SELDOM(found == BLOCK_IS_QUEUED))
         result = CUDA_ERROR_INVALID_VALUE;
-    else if (found == BLOCK_UNKNOWN || !(block.flags & BLOCK_SERVED))
-        result = call(address, stream);
-    else if (style == FREE_ORDERED && stream_is_implicit(stream) && !driver_current_context())
-        result = CUDA_ERROR_INVALID_CONTEXT;
+    else if (found == BLOCK_FOUND && block.flags & BLOCK_SERVED)
+        result = free_served(&block, stream, style);
     else
-        result = frees_complete(&block, style);
+        result = call(address, stream);
 
     if (result)
         return after_failed_free(result, found == BLOCK_FOUND ? &block : NULL, address, stream, style);

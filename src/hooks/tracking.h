@@ -13,8 +13,10 @@ CUstream track_explicit_stream(CUstream stream);
 struct context *track_current_context(void);
 struct context *track_stream_context(CUstream stream);
 
-// Call it before a stream or context ends, because its handle can then be given to another.
-void track_forget_streams(void);
+// What a thread has found out about a stream, context or pool holds while the era, never 0, is the same.
+// Begin a new one before any of their handles can mean something else.
+extern uint64_t track_era;
+void track_forget_handles(void);
 
 // Describes the device in the record, the first time. False for one beyond what the record holds.
 bool track_device(CUdevice device);

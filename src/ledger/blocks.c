@@ -42,9 +42,16 @@ static uint64_t hash(uint64_t address)
     return (address ^ address >> 32) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static struct record_block *entry(uint32_t id)
+// A link counts entries from the start of the record, which is quicker to follow than an id.
+static struct record_block *entry(uint32_t link)
 {
-    return record_entry(TABLE_BLOCKS, id);
+    return (struct record_block *)record.header + link;
+}
+
+RARE static uint32_t new_entry(void)
+{
+    uint32_t id = record_append(TABLE_BLOCKS);
+    return id ? (uint32_t)((struct record_block *)record_entry(TABLE_BLOCKS, id) - entry(0)) : 0;
 }
 
 static inline struct shard *lock_shard(uint64_t address)
@@ -67,13 +74,14 @@ struct place {
 
 static inline struct place find(const struct shard *shard, enum block_space space, uint64_t address)
 {
-    if (!shard->buckets)
+    if (SELDOM(!shard->buckets))
         return (struct place){0};
     for (uint32_t *link = bucket(shard, address); *link;) {
         struct record_block *block = entry(*link);
-        if (block->address == address && block_space_of(block->kind) == space)
+        if (SELDOM(block->address != address) || SELDOM(block_space_of(block->kind) != space))
+            link = &block->link;
+        else
             return (struct place){block, link};
-        link = &block->link;
     }
     return (struct place){0};
 }
@@ -82,15 +90,19 @@ static inline struct place find(const struct shard *shard, enum block_space spac
 static inline void count(struct shard *shard, const struct record_block *block, uint64_t sign)
 {
     shard->size += sign;
-    if (!block_kind_is_on_device(block->kind) || block->flags & BLOCK_FREE_QUEUED)
+    if (SELDOM(block->flags & BLOCK_FREE_QUEUED))
         return;
+    // Other kinds cost the driver far more than they cost us.
+    if (SELDOM(block->kind != BLOCK_POOL)) {
+        if (!block_kind_is_on_device(block->kind))
+            return;
+        if (block->kind != BLOCK_GRAPH)
+            shard->totals.unpooled_bytes += sign * block->size;
+        if (block->kind == BLOCK_MANAGED)
+            shard->totals.managed_blocks += sign;
+    }
     shard->totals.blocks += sign;
     shard->totals.bytes += sign * block->size;
-    if (block->kind == BLOCK_POOL || block->kind == BLOCK_GRAPH)
-        return;
-    shard->totals.unpooled_bytes += sign * block->size;
-    if (block->kind == BLOCK_MANAGED)
-        shard->totals.managed_blocks += sign;
 }
 
 static inline void remove_at(struct shard *shard, struct place place)
@@ -151,14 +163,14 @@ bool blocks_add(const struct record_block *block)
     uint64_t address = block->address;
     struct shard *shard = lock_shard(address);
     struct place stale = find(shard, block_space_of(block->kind), address);
-    if (stale.block)
+    if (SELDOM(stale.block))
         remove_at(shard, stale);
     if (shard->size * 2 >= shard->bucket_count)
         grow(shard);
 
     uint32_t id = shard->unused;
     if (!id && shard->buckets)
-        id = record_append(TABLE_BLOCKS);
+        id = new_entry();
     if (id) {
         struct record_block *stored = entry(id);
         shard->unused = stored->link; // 0 in a new entry

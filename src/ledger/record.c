@@ -148,7 +148,7 @@ bool record_create(uint32_t driver_version)
     header->flags = options.mode == MODE_OBSERVE ? RECORD_OBSERVE : 0;
     header->driver_version = driver_version;
     header->began_unix_time = clock_read(CLOCK_REALTIME);
-    header->began_monotonic_time = clock_read(CLOCK_MONOTONIC_COARSE);
+    header->began_monotonic_time = clock_now();
     header->sample_interval = SAMPLE_INTERVAL;
     RECORD_SET_TEXT(header->shim_version, VACATE_VERSION);
     describe_process(header);

@@ -70,7 +70,7 @@ struct record_block {
     uint64_t address;
     uint64_t size;
     uint64_t stream;
-    uint64_t time; // never below that of a mark made earlier, and below that of one made later
+    uint64_t time; // of the latest sample, event or mark before it
     uint32_t site;
     uint32_t thread;
     uint32_t context;

@@ -85,7 +85,8 @@ static inline uint32_t intern(void *const *frames, unsigned depth, unsigned flag
     return id ? id : add(bucket, frames, depth, flags);
 }
 
-uint32_t sites_here(void *caller)
+// Not inlined: its large frame and its loops would spread out the path of a block that gets no stack.
+__attribute__((noinline)) uint32_t sites_here(void *caller)
 {
     if (options.stacks != STACKS_OFF) {
         void *frames[RECORD_MAX_FRAMES + OWN_FRAME_ALLOWANCE];
@@ -104,10 +105,15 @@ uint32_t sites_here(void *caller)
 
 static uint32_t random_number(void)
 {
-    if (!random_state)
+    if (SELDOM(!random_state))
         random_state = __builtin_ia32_rdtsc();
     random_state = random_state * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
     return (uint32_t)(random_state >> 32);
+}
+
+RARE static void remember_caller(void *caller, uint32_t replacement)
+{
+    last = (__typeof__(last)){caller, replacement, intern(&caller, 1, SITE_CALLER_ONLY)};
 }
 
 // Most blocks get no stack, and come from the same place as the thread's last.
@@ -115,7 +121,7 @@ static uint32_t caller_only_site(void *caller)
 {
     uint32_t replacement = RECORD_GET(modules_last_replacement);
     if (last.caller != caller || last.replacement != replacement)
-        last = (__typeof__(last)){caller, replacement, intern(&caller, 1, SITE_CALLER_ONLY)};
+        remember_caller(caller, replacement);
     return last.site;
 }
 
@@ -124,20 +130,25 @@ void sites_forget_thread(void)
     last.caller = NULL;
 }
 
+static bool wants_stack(struct record_block *block)
+{
+    if (SELDOM(options.stacks != STACKS_SAMPLED))
+        return options.stacks == STACKS_ALL;
+    if (SELDOM(block->size >= SAMPLE_INTERVAL) ||
+        (SELDOM(RECORD_GET(sites.first_blocks) < UNSAMPLED_FIRST_BLOCKS) &&
+         RECORD_ADD(sites.first_blocks, 1) < UNSAMPLED_FIRST_BLOCKS))
+        return true;
+    // By chance and not by count, so that a regular pattern of sizes can't hide a site.
+    if (SELDOM(random_number() % SAMPLE_INTERVAL < block->size)) {
+        block->flags |= BLOCK_SAMPLED;
+        return true;
+    }
+    return false;
+}
+
 void sites_attribute(struct record_block *block, void *caller)
 {
-    bool wants_stack = options.stacks == STACKS_ALL;
-    if (options.stacks == STACKS_SAMPLED) {
-        wants_stack =
-            block->size >= SAMPLE_INTERVAL || (RECORD_GET(sites.first_blocks) < UNSAMPLED_FIRST_BLOCKS &&
-                                               RECORD_ADD(sites.first_blocks, 1) < UNSAMPLED_FIRST_BLOCKS);
-        // By chance and not by count, so that a regular pattern of sizes can't hide a site.
-        if (!wants_stack && random_number() % SAMPLE_INTERVAL < block->size) {
-            wants_stack = true;
-            block->flags |= BLOCK_SAMPLED;
-        }
-    }
-    block->site = wants_stack ? sites_here(caller) : caller_only_site(caller);
+    block->site = SELDOM(wants_stack(block)) ? sites_here(caller) : caller_only_site(caller);
 }
 
 static struct record_site *note_free(uint32_t id, uint32_t thread, uint32_t error)

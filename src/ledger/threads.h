@@ -28,7 +28,7 @@ static inline const struct current_thread *threads_self(void)
 #define THREAD_COUNT(counter)                                                                                \
     do {                                                                                                     \
         const struct current_thread *self_ = threads_self();                                                 \
-        if (self_->is_shared)                                                                                \
+        if (SELDOM(self_->is_shared))                                                                        \
             RECORD_ADD(self_->entry->counter, 1);                                                            \
         else                                                                                                 \
             RECORD_SET(self_->entry->counter, self_->entry->counter + 1);                                    \

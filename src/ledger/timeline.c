@@ -1,18 +1,26 @@
 #include "ledger/timeline.h"
 
-#include "base/clock.h"
 #include "base/process.h"
 #include "ledger/blocks.h"
 #include "ledger/record.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 static PER_PROCESS struct {
-    uint64_t latest_mark_time;
     pthread_mutex_t lock;
     uint32_t mark_serial;
     uint32_t event_serial;
 } timeline;
+
+PER_PROCESS uint64_t timeline_latest;
+
+// Needs the lock, which keeps that time from going back.
+static uint64_t advance(void)
+{
+    RECORD_SET(timeline_latest, record_now() + 1);
+    return timeline_latest;
+}
 
 static void store_sample(struct record_sample *to, struct record_sample from)
 {
@@ -43,7 +51,10 @@ static void append_sample(struct record_header *header, struct record_sample sam
 void timeline_sample(uint64_t idle_bytes)
 {
     struct record_header *header = record.header;
-    struct record_sample now = {record_now(), blocks_totals().bytes, idle_bytes, header->sleep.state, 0};
+    pthread_mutex_lock(&timeline.lock);
+    uint64_t time = advance();
+    pthread_mutex_unlock(&timeline.lock);
+    struct record_sample now = {time, blocks_totals().bytes, idle_bytes, header->sleep.state, 0};
     const struct record_sample *last =
         header->sample_count ? &header->samples[header->sample_count - 1] : NULL;
     // The spacing grows with the age of the process, or thinning would soon wipe out its early history.
@@ -55,8 +66,8 @@ void timeline_sample(uint64_t idle_bytes)
 
 uint64_t timeline_event(enum event_kind kind, uint64_t began, uint64_t bytes, const char *cause)
 {
-    uint64_t duration = record_now() - began;
     pthread_mutex_lock(&timeline.lock);
+    uint64_t duration = advance() - began;
     struct record_event *event = &record.header->events[timeline.event_serial++ % RECORD_MAX_EVENTS];
     RECORD_SET(event->serial, 0);
     RECORD_SET(event->kind, kind);
@@ -126,19 +137,11 @@ bool timeline_mark(const char *name)
     pthread_mutex_lock(&timeline.lock);
     struct record_mark *mark = &record.header->marks[timeline.mark_serial++ % RECORD_MAX_MARKS];
     RECORD_SET(mark->serial, 0);
-    RECORD_SET(mark->time, record_now() + 1);
-    RECORD_SET(timeline.latest_mark_time, mark->time);
+    RECORD_SET(mark->time, advance());
     RECORD_SET_TEXT(mark->name, name);
     bool stored = store_baseline(timeline.mark_serial);
     if (stored)
         RECORD_SET(mark->serial, timeline.mark_serial);
     pthread_mutex_unlock(&timeline.lock);
     return stored;
-}
-
-uint64_t timeline_block_time(void)
-{
-    uint64_t time = clock_read(CLOCK_MONOTONIC_COARSE) - record.header->began_monotonic_time;
-    uint64_t mark_time = RECORD_GET(timeline.latest_mark_time);
-    return time > mark_time ? time : mark_time;
 }

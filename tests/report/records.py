@@ -1,6 +1,7 @@
-"""Writes records by hand, from docs/record-format.md, for states that are hard to bring a process into."""
+"""Records by hand, from docs/record-format.md, for states that are hard to reach and fields of no report."""
 
 import struct
+from collections import namedtuple
 
 HEADER_SIZE, CHUNK_SIZE, CHUNK_HEADER_SIZE = 128 << 10, 64 << 10, 64
 BLOCKS, SITES, THREADS, CONTEXTS, POOLS, MODULES, BASELINES = range(1, 8)
@@ -8,6 +9,19 @@ PLAIN, POOL, GRAPH, PINNED = 1, 3, 7, 8
 FREE_FAILED, FREE_QUEUED, SAMPLED = 1, 2, 4
 SAMPLE_INTERVAL = 256 << 10
 DEVICES_AT, MARKS_AT, EVENTS_AT, SAMPLES_AT = 1016, 5880, 11000, 35576
+BLOCK_LAYOUT = "<2I4Q4I3B5x"
+Block = namedtuple(
+    "Block", "sequence link address size stream time site thread context pool kind device flags"
+)
+
+
+def live_blocks(path):
+    data, blocks = path.read_bytes(), []
+    for start in range(HEADER_SIZE, len(data), CHUNK_SIZE):
+        if struct.unpack_from("<I", data, start)[0] == BLOCKS:
+            entries = data[start + CHUNK_HEADER_SIZE : start + CHUNK_SIZE]
+            blocks += map(Block._make, struct.iter_unpack(BLOCK_LAYOUT, entries))
+    return [block for block in blocks if block.sequence % 2]
 
 
 class Record:
@@ -27,7 +41,7 @@ class Record:
 
     def block(self, size, site=0, *, address=0, kind=PLAIN, flags=0, device=0, thread=0, pool=0, sequence=1):
         fields = (sequence, 0, address, size, 0, 0, site, thread, 0, pool, kind, device, flags)
-        return self._add(BLOCKS, "<2I4Q4I3B5x", *fields)
+        return self._add(BLOCKS, BLOCK_LAYOUT, *fields)
 
     def site(self, *frames, caller_only=False, rescued=(0, 0), failed=(0, 0), error=0):
         fields = (1, 0, len(frames), caller_only, len(self.tables[MODULES]), *rescued, *failed, error, 0, 0)

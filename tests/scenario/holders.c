@@ -36,6 +36,32 @@ static void two_contexts(void)
     plain_block(4 * MIB);
 }
 
+/* Block n has n KiB, and differs from the one before it in one way. */
+static void changing_origins(void)
+{
+    CUdeviceptr block;
+    use_primary_context(0);
+    CUmemoryPool first = default_pool(0), second = new_pool(0);
+    pool_block(1 * KIB, NULL);
+    CHECK(cuDeviceSetMemPool(0, second));
+    pool_block(2 * KIB, NULL);
+    CHECK(cuMemAllocFromPoolAsync(&block, 3 * KIB, first, NULL));
+    pool_block(4 * KIB, NULL);
+    CHECK(cuMemPoolDestroy(second));
+    pool_block(5 * KIB, NULL);
+    CHECK(cuDevicePrimaryCtxReset(0));
+    use_primary_context(0);
+    pool_block(6 * KIB, NULL);
+    CUstream stream = new_stream(CU_STREAM_NON_BLOCKING);
+    use_new_context(0);
+    pool_block(7 * KIB, NULL);
+    pool_block(8 * KIB, stream);
+    /* The driver may give the next stream the same handle. */
+    CHECK(cuStreamSynchronize(stream));
+    CHECK(cuStreamDestroy(stream));
+    pool_block(9 * KIB, new_stream(CU_STREAM_NON_BLOCKING));
+}
+
 static void three_devices(void)
 {
     CUdeviceptr doomed[3];
@@ -104,9 +130,10 @@ static void one_leak(void)
 int main(int argc, char **argv)
 {
     const struct test_case cases[] = {
-        TEST_CASE(ended_threads), TEST_CASE(two_contexts),
-        TEST_CASE(three_devices), TEST_CASE(synchronous_frees_without_a_context),
-        TEST_CASE(nothing),       TEST_CASE(one_leak),
+        TEST_CASE(ended_threads),    TEST_CASE(two_contexts),
+        TEST_CASE(three_devices),    TEST_CASE(synchronous_frees_without_a_context),
+        TEST_CASE(nothing),          TEST_CASE(one_leak),
+        TEST_CASE(changing_origins),
     };
     return run_named_case(argc, argv, cases, COUNT_OF(cases));
 }

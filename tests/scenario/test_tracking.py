@@ -2,6 +2,7 @@
 
 import pytest
 from harness import MIB
+from report.records import live_blocks
 from scenario.helpers import SLEEP_PATHS, cases_of, exit_report, logged
 
 
@@ -38,6 +39,14 @@ def test_contexts_are_kept_apart(lab):
     report = exit_report(lab, "scenario/holders", "two_contexts")
     assert list(held_by(report["contexts"], "primary").items()) == [(False, 16 * MIB), (True, 7 * MIB)]
     assert sum(site["live_bytes"] for site in report["sites"]) == 23 * MIB
+
+
+def test_each_block_has_its_own_context_and_pool(lab):
+    lab.run("scenario/holders", "changing_origins")
+    (record,) = lab.vacate_dir.glob("*.vacate")
+    blocks = sorted(live_blocks(record), key=lambda block: block.size)
+    assert [block.context for block in blocks] == [1, 1, 1, 1, 1, 2, 3, 2, 3]
+    assert [block.pool for block in blocks] == [1, 2, 1, 2, 1, 1, 1, 1, 1]
 
 
 @pytest.mark.sim_only
