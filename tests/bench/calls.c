@@ -19,7 +19,9 @@ enum {
     MIN_ROUNDS = 5,
     MAX_ROUNDS = 2001,
 };
-#define BUDGET_NS 0.8e9
+#define BUDGET_NS 1e9
+/* Its rounds are slow, and differ widely with the luck of each thread at the driver's lock. */
+#define TEAM_BUDGET_NS 8e9
 
 #define ENTRY_POINTS(X)                                                                                      \
     X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuLaunchKernel) X(cuStreamGetFlags) X(cuCtxGetCurrent)
@@ -136,12 +138,12 @@ static double median(double *values, int count)
     return values[count / 2];
 }
 
-static void compare(batch_function *batch)
+static void compare(batch_function *batch, double budget)
 {
     static double took[2][MAX_ROUNDS], ratios[MAX_ROUNDS];
     batch(&sides[SHIM]);
     int rounds = 0;
-    for (double end = now_ns() + BUDGET_NS; rounds < MIN_ROUNDS || (rounds < MAX_ROUNDS && now_ns() < end);
+    for (double end = now_ns() + budget; rounds < MIN_ROUNDS || (rounds < MAX_ROUNDS && now_ns() < end);
          rounds++) {
         int first = rounds % 2;
         took[first][rounds] = batch(&sides[first]);
@@ -154,7 +156,7 @@ static void compare(batch_function *batch)
 static void play_in_team(unsigned index)
 {
     if (index == THREADS) {
-        compare(pairs_in_threads);
+        compare(pairs_in_threads, TEAM_BUDGET_NS);
         team.side = NULL;
         pthread_barrier_wait(&team.barrier);
         return;
@@ -170,15 +172,15 @@ static void play_in_team(unsigned index)
 static void obey(const char *line)
 {
     if (strcmp(line, "pair") == 0) {
-        compare(pairs);
+        compare(pairs, BUDGET_NS);
     } else if (strcmp(line, "pair in threads") == 0) {
         run_threads(THREADS + 1, play_in_team);
     } else if (strcmp(line, "launch") == 0) {
-        compare(launches);
+        compare(launches, BUDGET_NS);
     } else if (strcmp(line, "cuStreamGetFlags") == 0) {
-        compare(stream_flags);
+        compare(stream_flags, BUDGET_NS);
     } else if (strcmp(line, "cuCtxGetCurrent") == 0) {
-        compare(current_context);
+        compare(current_context, BUDGET_NS);
     } else if (strncmp(line, "hold ", 5) == 0) {
         for (size_t count = strtoul(line + 5, NULL, 10); count > 0; count--)
             pool_block(256, stream);

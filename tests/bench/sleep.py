@@ -1,5 +1,7 @@
 """What a sleep and a wake cost, and what being ready for a fast one costs."""
 
+import math
+import os
 import statistics
 import time
 
@@ -9,8 +11,8 @@ from scenario.helpers import SLEEP_PATHS
 MAX_CYCLES = 3
 # No further cycle starts after this many seconds: the driver alone needs half a minute for 32 GiB.
 BUDGET = 5
-SERVERS_A_SIDE = 3
-SPEED_ROUNDS = 9
+SERVERS_A_SIDE = 4
+SPEED_ROUNDS = 30
 
 
 def time_cycles(lab, method, gib):
@@ -36,6 +38,15 @@ def sleep(lab, options):
         print("  {:3} GiB  {:.2f}x / {:.2f}x faster".format(gib, *gains) + "   target 5x / 3x" * (gib == 8))
 
 
+def print_speeds(mode, speeds):
+    for side, each in speeds.items():
+        listed = ", ".join(f"{one:.1f}" for one in each)
+        print(f"  {mode:<6} {side:<11} {statistics.mean(each):6.1f}   of {listed}")
+    bare, ours = map(statistics.mean, speeds.values())
+    error = math.sqrt(sum(statistics.variance(each) / len(each) for each in speeds.values())) / bare
+    print(f"  {mode:<6} {ours / bare:.3f}x, standard error {error:.3f}   target 0.99x")
+
+
 def tokens(lab, _options):
     """tokens a second of an 8 GiB PyTorch model: medians of alternating requests to servers side by side"""
     if not lab.on_gpu:
@@ -43,23 +54,14 @@ def tokens(lab, _options):
         return
     # Identical processes differ by as much as the target allows, so each side has several.
     sides = {"bare": {"shim": False}, "fast sleep": {"env": SLEEP_PATHS["fast"]}}
-    servers = [(name, ModelServer(lab, **how)) for _ in range(SERVERS_A_SIDE) for name, how in sides.items()]
-    speeds = {server: [] for _, server in servers}
-    for server in speeds:
+    side_of = {ModelServer(lab, **how): side for _ in range(SERVERS_A_SIDE) for side, how in sides.items()}
+    for server in side_of:
         server.get("/infer")
-    for _ in range(SPEED_ROUNDS):
-        for server in speeds:
-            speeds[server].append(server.get("/speed"))
+        # Cores differ too. A request's thread inherits this, and only one request runs at a time.
+        os.sched_setaffinity(server.process.pid, {max(os.sched_getaffinity(0))})
+    rounds = [{server: server.get("/speed") for server in side_of} for _ in range(SPEED_ROUNDS)]
     for mode in ("eager", "graph"):
-        means = {}
-        for side in sides:
-            each = [
-                statistics.median(speed[mode] for speed in speeds[server])
-                for name, server in servers
-                if name == side
-            ]
-            means[side] = statistics.mean(each)
-            print(
-                f"  {mode:<6} {side:<11} {means[side]:6.1f}   of " + ", ".join(f"{one:.1f}" for one in each)
-            )
-        print(f"  {mode:<6} {means['fast sleep'] / means['bare']:.3f}x   target 0.99x")
+        speeds = {side: [] for side in sides}
+        for server, side in side_of.items():
+            speeds[side].append(statistics.median(answers[server][mode] for answers in rounds))
+        print_speeds(mode, speeds)

@@ -11,6 +11,8 @@ import torch
 from model import Model
 
 TOKENS = 32
+# Few, so that servers which are compared take turns often.
+TIMED_TOKENS = 8
 
 
 def health():
@@ -31,8 +33,8 @@ def tokens_per_second():
     speeds = {}
     for name, step in steps.items():
         began = time.perf_counter()
-        model.generate(step, TOKENS)
-        speeds[name] = TOKENS / (time.perf_counter() - began)
+        model.generate(step, TIMED_TOKENS)
+        speeds[name] = TIMED_TOKENS / (time.perf_counter() - began)
     return speeds
 
 
