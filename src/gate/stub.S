@@ -30,11 +30,7 @@ gate_call:
     test %rax, %rax
     jz .Lask_gate
     cmpl $SLOT_CLASS_LOCAL, SLOT_CLASS_OFFSET(%r11)
-    jne .Lcounted
-    cmpq $0, SLOT_HOOK_OFFSET(%r11)
-    jne .Lask_gate
-    jmp *%rax
-.Lcounted:
+    je .Llocal
     mov gate_self@gottpoff(%rip), %r10
     mov %fs:(%r10), %r10
     test %r10, %r10
@@ -52,17 +48,15 @@ gate_call:
     cmpl $SLOT_CLASS_SHARES, SLOT_CLASS_OFFSET(%r11)
     je .Lneeds_frame
 
-    // Allocations and the several queries that PyTorch makes for each launch get their own gate_leave too.
+    // PyTorch makes nine queries for each launch, so these take no jump and have their own gate_leave.
     push %r10
     .cfi_adjust_cfa_offset 8
     call *%rax
     pop %r10
     .cfi_adjust_cfa_offset -8
     mov (%r10), %r11
-    cmpl $SLOT_CLASS_WORK, SLOT_CLASS_OFFSET(%r11)
-    jne .Lno_work
-    incq THREAD_WORK_DONE_OFFSET(%r10)
-.Lno_work:
+    cmpl $SLOT_CLASS_WORK + 1, SLOT_CLASS_OFFSET(%r11)
+    adcq $0, THREAD_WORK_DONE_OFFSET(%r10) // only work leaves a carry
     movq $0, (%r10)
     ret
 
@@ -76,6 +70,11 @@ gate_call:
     mov (%r10), %r11
     mov SLOT_HOOK_OFFSET(%r11), %rax
     jmp .Lchosen
+
+.Llocal:
+    cmpq $0, SLOT_HOOK_OFFSET(%r11)
+    jne .Lask_gate
+    jmp *%rax
 
 .Lneeds_frame:
     .cfi_remember_state
