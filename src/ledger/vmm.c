@@ -160,10 +160,20 @@ void vmm_put_off_release(struct vmm_allocation *allocation)
     queue_if_given_up(allocation);
 }
 
+static struct vmm_mapping *find_lowest(CUdeviceptr address, CUdeviceptr end)
+{
+    struct vmm_mapping *lowest = NULL;
+    for (struct vmm_mapping *found; address < end && (found = find_overlap(address, end - address));) {
+        lowest = found;
+        end = found->address;
+    }
+    return lowest;
+}
+
 void vmm_put_off_unmap(CUdeviceptr address, size_t size)
 {
     CUdeviceptr end = address + size;
-    for (struct vmm_mapping *mapping; address < end && (mapping = vmm_find_mapping(address));) {
+    for (struct vmm_mapping *mapping; (mapping = find_lowest(address, end));) {
         mapping->unmap_is_put_off = true;
         queue_if_given_up(mapping->allocation);
         address = mapping->address + mapping->size;

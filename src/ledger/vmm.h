@@ -57,7 +57,7 @@ void vmm_release(struct vmm_allocation *allocation);
 // A mapping that can't be noted makes the allocation immovable.
 bool vmm_map(struct vmm_allocation *allocation, CUdeviceptr address, size_t size, size_t offset);
 
-// Removes every mapping in the range.
+// Removes every mapping in the range, which may have gaps.
 void vmm_unmap(CUdeviceptr address, size_t size);
 
 // For calls that will be made after a wake. Memory that they will free no longer counts as the server's.

@@ -56,6 +56,20 @@ static void mapped_memory_lives_until_released_and_unmapped(void)
     EXPECT_NEAR(device_bytes_used(), before, SLACK);
 }
 
+static void one_unmap_goes_past_gaps(void)
+{
+    const size_t piece = 256 * MIB, before = device_bytes_used();
+    CUdeviceptr start;
+    CHECK(cuMemAddressReserve(&start, 5 * piece, 0, 0, 0));
+    for (size_t place = 1; place < 5; place += 2) {
+        const CUmemGenericAllocationHandle handle = physical_memory(piece);
+        map_allocation(start + place * piece, piece, handle);
+        CHECK(cuMemRelease(handle));
+    }
+    CHECK(cuMemUnmap(start, 5 * piece));
+    EXPECT_NEAR(device_bytes_used(), before, SLACK);
+}
+
 static void an_unmapped_handle_keeps_its_memory_and_contents(void)
 {
     const size_t size = 256 * MIB, before = device_bytes_used();
@@ -75,6 +89,7 @@ int main(int argc, char **argv)
         TEST_CASE(an_empty_context_takes_hundreds_of_mebibytes),
         TEST_CASE(a_large_frame_holds_local_memory_until_the_limit_is_lowered),
         TEST_CASE(mapped_memory_lives_until_released_and_unmapped),
+        TEST_CASE(one_unmap_goes_past_gaps),
         TEST_CASE(an_unmapped_handle_keeps_its_memory_and_contents),
     };
     use_primary_context(0);

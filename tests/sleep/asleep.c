@@ -217,6 +217,27 @@ static void mapped_memory_that_is_given_up_no_longer_counts(void)
     EXPECT_LIVE(before.live_bytes, before.live_blocks);
 }
 
+static void an_unmap_that_is_put_off_goes_past_gaps(void)
+{
+    const size_t places = 9;
+    struct vacate_totals before = totals();
+    CUdeviceptr start;
+    CHECK(cuMemAddressReserve(&start, places * GRAIN, 0, 0, 0));
+    for (size_t place = 1; place < places; place += 2) {
+        CUmemGenericAllocationHandle handle = physical_memory(GRAIN);
+        map_allocation(start + place * GRAIN, GRAIN, handle);
+        CHECK(cuMemRelease(handle));
+    }
+    fall_asleep();
+
+    SUCCEEDS(cuMemUnmap(start, (places - 2) * GRAIN));
+    EXPECT_LIVE(before.live_bytes + GRAIN, before.live_blocks + 1);
+    use_model(&model);
+    EXPECT_LIVE(before.live_bytes + GRAIN, before.live_blocks + 1);
+    CHECK(cuMemUnmap(start, places * GRAIN));
+    EXPECT_LIVE(before.live_bytes, before.live_blocks);
+}
+
 static void a_reset_is_put_off_but_shows(void)
 {
     fall_asleep();
@@ -246,6 +267,7 @@ int main(int argc, char **argv)
         TEST_CASE(frees_are_put_off),
         TEST_CASE(destroys_are_put_off),
         TEST_CASE(mapped_memory_that_is_given_up_no_longer_counts),
+        TEST_CASE(an_unmap_that_is_put_off_goes_past_gaps),
         TEST_CASE(a_reset_is_put_off_but_shows),
         TEST_CASE(a_free_of_unknown_memory_gets_the_drivers_verdict),
     };

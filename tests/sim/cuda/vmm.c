@@ -135,10 +135,19 @@ API(cuMemMap, CUdeviceptr start, size_t size, size_t offset, CUmemGenericAllocat
     return CUDA_SUCCESS;
 }
 
+static bool is_inside_a_mapping(CUdeviceptr address)
+{
+    const struct block *block = mapping_around(address);
+    return block && block->range.start != address;
+}
+
 API(cuMemUnmap, CUdeviceptr start, size_t size)
 {
     ENTER(0);
-    REQUIRE(is_whole_mappings(start, size), INVALID_VALUE);
+    const struct range *reservation = range_find(&sim->reservations, start, 1);
+    REQUIRE(reservation && range_contains(reservation, start, size) && size > 0, INVALID_VALUE);
+    REQUIRE(range_find(&sim->blocks, start, size), INVALID_VALUE);
+    REQUIRE(!is_inside_a_mapping(start) && !is_inside_a_mapping(start + size), INVALID_VALUE);
     const int flags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     if (mmap((void *)start, size, PROT_NONE, flags, -1, 0) == MAP_FAILED)
         card_abort("mmap", strerror(errno));
