@@ -11,8 +11,12 @@ from scenario.helpers import SLEEP_PATHS
 MAX_CYCLES = 3
 # No further cycle starts after this many seconds: the driver alone needs half a minute for 32 GiB.
 BUDGET = 5
+# Identical processes differ by as much as the target allows, so it takes many; 80 GB hold eight at a time.
+BATCHES = 4
 SERVERS_A_SIDE = 4
 SPEED_ROUNDS = 30
+SIDES = {"bare": {"shim": False}, "fast sleep": {"env": SLEEP_PATHS["fast"]}}
+MODES = ("eager", "graph")
 
 
 def time_cycles(lab, method, gib):
@@ -47,21 +51,24 @@ def print_speeds(mode, speeds):
     print(f"  {mode:<6} {ours / bare:.3f}x, standard error {error:.3f}   target 0.99x")
 
 
-def tokens(lab, _options):
-    """tokens a second of an 8 GiB PyTorch model: medians of alternating requests to servers side by side"""
-    if not lab.on_gpu:
-        print("  not run: needs a GPU")
-        return
-    # Identical processes differ by as much as the target allows, so each side has several.
-    sides = {"bare": {"shim": False}, "fast sleep": {"env": SLEEP_PATHS["fast"]}}
-    side_of = {ModelServer(lab, **how): side for _ in range(SERVERS_A_SIDE) for side, how in sides.items()}
+def time_servers(lab):
+    """For each of a batch of new servers: its side, and its median speed in each mode."""
+    side_of = {ModelServer(lab, **how): side for _ in range(SERVERS_A_SIDE) for side, how in SIDES.items()}
     for server in side_of:
         server.get("/infer")
         # Cores differ too. A request's thread inherits this, and only one request runs at a time.
         os.sched_setaffinity(server.process.pid, {max(os.sched_getaffinity(0))})
     rounds = [{server: server.get("/speed") for server in side_of} for _ in range(SPEED_ROUNDS)]
-    for mode in ("eager", "graph"):
-        speeds = {side: [] for side in sides}
-        for server, side in side_of.items():
-            speeds[side].append(statistics.median(answers[server][mode] for answers in rounds))
-        print_speeds(mode, speeds)
+    for server, side in side_of.items():
+        server.process.kill()
+        yield side, {mode: statistics.median(answers[server][mode] for answers in rounds) for mode in MODES}
+
+
+def tokens(lab, _options):
+    """tokens a second of an 8 GiB PyTorch model: medians of alternating requests to servers side by side"""
+    if not lab.on_gpu:
+        print("  not run: needs a GPU")
+        return
+    results = [result for _ in range(BATCHES) for result in time_servers(lab)]
+    for mode in MODES:
+        print_speeds(mode, {side: [speed[mode] for its, speed in results if its == side] for side in SIDES})
