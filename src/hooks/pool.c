@@ -50,17 +50,19 @@ static uint32_t pool_id(CUmemoryPool pool, const struct context *context)
 // up for each block would be a good part of our cost.
 static PER_THREAD struct origin {
     uint64_t era;
-    void *owner;       // the stream, or for an implicit one the current context
+    CUstream stream;
+    CUcontext current; // only for an implicit stream
     CUmemoryPool pool; // NULL for the device's current one
     struct context *context;
     uint32_t pool_id; // 0 until an allocation has shown that the pool is real
     uint8_t device;
 } last;
 
-RARE static void look_up_context(uint64_t era, void *owner, CUstream stream, CUmemoryPool pool)
+RARE static void look_up_context(uint64_t era, CUstream stream, CUcontext current, CUmemoryPool pool)
 {
     struct context *context = track_stream_context(stream);
-    last = (struct origin){.era = context ? era : 0, .owner = owner, .pool = pool, .context = context};
+    last = (struct origin){
+        .era = context ? era : 0, .stream = stream, .current = current, .pool = pool, .context = context};
 }
 
 RARE static void look_up_pool(const struct record_block *block)
@@ -74,9 +76,9 @@ RARE static void look_up_pool(const struct record_block *block)
 static void begin_ordered(struct record_block *block, size_t size, CUmemoryPool pool, CUstream stream)
 {
     uint64_t era = RECORD_GET(track_era);
-    void *owner = stream_is_implicit(stream) ? (void *)driver_current_context() : stream;
-    if (last.era != era || last.owner != owner || last.pool != pool)
-        look_up_context(era, owner, stream, pool);
+    CUcontext current = stream_is_implicit(stream) ? driver_current_context() : NULL;
+    if (last.era != era || last.stream != stream || last.current != current || last.pool != pool)
+        look_up_context(era, stream, current, pool);
     track_describe(block, BLOCK_POOL, 0, size, last.context);
     block->stream = (uintptr_t)track_explicit_stream(stream);
 }
