@@ -70,7 +70,7 @@ struct record_block {
     uint64_t address;
     uint64_t size;
     uint64_t stream;
-    uint64_t time; // of the latest sample, event or mark before it
+    uint64_t time; // usually up to a second early, but on the right side of every mark
     uint32_t site;
     uint32_t thread;
     uint32_t context;

@@ -14,5 +14,5 @@ uint64_t timeline_event(enum event_kind kind, uint64_t began, uint64_t bytes, co
 // Returns false if there was no room for all of its baseline, in which case no mark is made.
 bool timeline_mark(const char *name);
 
-// The time of the latest sample, event or mark. A new block gets it, which saves reading a clock.
+// When any of those was last called. A new block gets this time, which saves reading a clock.
 extern uint64_t timeline_latest;
