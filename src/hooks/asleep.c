@@ -113,7 +113,7 @@ ASLEEP_HANDLER(asleep_vmm_unmap)
     if (!asleep_defer(slot, arguments, result))
         return false;
     vmm_lock();
-    vmm_put_off_unmap(arguments[0], arguments[1]);
+    vmm_set_unmap_put_off(arguments[0], arguments[1], true);
     vmm_unlock();
     return true;
 }

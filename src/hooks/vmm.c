@@ -123,6 +123,8 @@ CUresult hook_vmm_unmap(CUdeviceptr address, size_t size)
     CUresult result = REAL(hook_vmm_unmap)(address, size);
     if (!result || result == CUDA_ERROR_DEINITIALIZED)
         vmm_unmap(address, size);
+    else
+        vmm_set_unmap_put_off(address, size, false);
     vmm_unlock();
     return result;
 }

@@ -142,14 +142,14 @@ void vmm_unmap(CUdeviceptr address, size_t size)
     }
 }
 
-static void queue_if_given_up(const struct vmm_allocation *allocation)
+static void queue_while_given_up(const struct vmm_allocation *allocation)
 {
     bool is_kept = allocation->references > allocation->releases_put_off;
     for (const struct vmm_mapping *mapping = allocation->mappings; mapping; mapping = mapping->next)
         is_kept |= !mapping->unmap_is_put_off;
     struct record_block block;
-    if (!is_kept && blocks_find(SPACE_VMM, allocation->serial, &block) == BLOCK_FOUND) {
-        block.flags |= BLOCK_FREE_QUEUED;
+    if (blocks_find(SPACE_VMM, allocation->serial, &block) == (is_kept ? BLOCK_IS_QUEUED : BLOCK_FOUND)) {
+        block.flags ^= BLOCK_FREE_QUEUED;
         blocks_add(&block);
     }
 }
@@ -157,7 +157,7 @@ static void queue_if_given_up(const struct vmm_allocation *allocation)
 void vmm_put_off_release(struct vmm_allocation *allocation)
 {
     allocation->releases_put_off++;
-    queue_if_given_up(allocation);
+    queue_while_given_up(allocation);
 }
 
 static struct vmm_mapping *find_lowest(CUdeviceptr address, CUdeviceptr end)
@@ -170,12 +170,12 @@ static struct vmm_mapping *find_lowest(CUdeviceptr address, CUdeviceptr end)
     return lowest;
 }
 
-void vmm_put_off_unmap(CUdeviceptr address, size_t size)
+void vmm_set_unmap_put_off(CUdeviceptr address, size_t size, bool is_put_off)
 {
     CUdeviceptr end = address + size;
     for (struct vmm_mapping *mapping; (mapping = find_lowest(address, end));) {
-        mapping->unmap_is_put_off = true;
-        queue_if_given_up(mapping->allocation);
+        mapping->unmap_is_put_off = is_put_off;
+        queue_while_given_up(mapping->allocation);
         address = mapping->address + mapping->size;
     }
 }

@@ -62,7 +62,7 @@ void vmm_unmap(CUdeviceptr address, size_t size);
 
 // For calls that will be made after a wake. Memory that they will free no longer counts as the server's.
 void vmm_put_off_release(struct vmm_allocation *allocation);
-void vmm_put_off_unmap(CUdeviceptr address, size_t size);
+void vmm_set_unmap_put_off(CUdeviceptr address, size_t size, bool is_put_off);
 
 struct vmm_allocation *vmm_find(CUmemGenericAllocationHandle name);
 struct vmm_mapping *vmm_find_mapping(CUdeviceptr address);
