@@ -1,6 +1,8 @@
 // A lock for a few dozen instructions on the hottest path: one locked instruction, where a mutex has two.
 #pragma once
 
+#include "base/process.h"
+
 #include <stdbool.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -16,7 +18,7 @@ static inline void short_lock_take(struct short_lock *lock)
         SPINS = 200,
         NAP_NANOSECONDS = 20000
     };
-    while (__builtin_expect(__atomic_exchange_n(&lock->is_held, true, __ATOMIC_ACQUIRE), 0)) {
+    while (SELDOM(__atomic_exchange_n(&lock->is_held, true, __ATOMIC_ACQUIRE))) {
         for (unsigned spins = 0; __atomic_load_n(&lock->is_held, __ATOMIC_RELAXED); spins++) {
             // A nap lets a holder of lower priority run, as a yield would not. Raw, so as not to be
             // cancelled.

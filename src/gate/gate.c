@@ -199,7 +199,7 @@ struct passage gate_enter(struct gate_slot *slot, const uintptr_t *arguments, vo
     // The closer's membarrier stands in for a fence between this store and the load.
     __atomic_store_n(&thread->in_flight, slot, __ATOMIC_RELAXED);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
-    if (__builtin_expect(LOAD(gate_state) != GATE_OPEN, 0)) {
+    if (SELDOM(LOAD(gate_state) != GATE_OPEN)) {
         STORE(thread->in_flight, NULL);
         if (!pass_shut_gate(slot, arguments, &result))
             return (struct passage){NULL, (uintptr_t)result};

@@ -107,20 +107,20 @@ static inline void count(struct shard *shard, const struct record_block *block, 
 
 static inline void remove_at(struct shard *shard, struct place place)
 {
-    uint32_t id = *place.link;
+    uint32_t link = *place.link;
     struct record_block *block = place.block;
     RECORD_SET(block->sequence, block->sequence + 1);
     count(shard, block, UINT64_MAX);
     RECORD_SET(*place.link, block->link);
     RECORD_SET(block->link, shard->unused);
-    shard->unused = id;
+    shard->unused = link;
 }
 
-static inline void link_in(struct shard *shard, uint32_t id, struct record_block *block, uint64_t address)
+static inline void link_in(struct shard *shard, uint32_t link, struct record_block *block, uint64_t address)
 {
     uint32_t *head = bucket(shard, address);
     RECORD_SET(block->link, *head);
-    *head = id;
+    *head = link;
 }
 
 // If there is no memory for more buckets, the chains just get longer.
@@ -134,9 +134,9 @@ RARE static void grow(struct shard *shard)
     shard->buckets = buckets;
     shard->bucket_count = new_count;
     for (uint32_t i = 0; i < old_count; i++) {
-        for (uint32_t id = old[i], next; id; id = next) {
-            next = entry(id)->link;
-            link_in(shard, id, entry(id), entry(id)->address);
+        for (uint32_t link = old[i], next; link; link = next) {
+            next = entry(link)->link;
+            link_in(shard, link, entry(link), entry(link)->address);
         }
     }
     free(old);
@@ -168,20 +168,20 @@ bool blocks_add(const struct record_block *block)
     if (shard->size * 2 >= shard->bucket_count)
         grow(shard);
 
-    uint32_t id = shard->unused;
-    if (!id && shard->buckets)
-        id = new_entry();
-    if (id) {
-        struct record_block *stored = entry(id);
+    uint32_t link = shard->unused;
+    if (!link && shard->buckets)
+        link = new_entry();
+    if (link) {
+        struct record_block *stored = entry(link);
         shard->unused = stored->link; // 0 in a new entry
         fill(stored, block);
-        link_in(shard, id, stored, address);
+        link_in(shard, link, stored, address);
         count(shard, block, 1);
     }
     short_lock_release(&shard->lock);
-    if (!id)
+    if (!link)
         record_mark_partial("the record has no room for more blocks (VACATE_MAX_BLOCKS, or a full disk)");
-    return id != 0;
+    return link != 0;
 }
 
 enum removal {
