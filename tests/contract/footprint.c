@@ -43,11 +43,8 @@ static void mapped_memory_lives_until_released_and_unmapped(void)
     const size_t piece = 256 * MIB, before = device_bytes_used();
     CUdeviceptr start;
     CHECK(cuMemAddressReserve(&start, 2 * piece, 0, 0, 0));
-    for (size_t offset = 0; offset < 2 * piece; offset += piece) {
-        const CUmemGenericAllocationHandle handle = physical_memory(piece);
-        map_allocation(start + offset, piece, handle);
-        CHECK(cuMemRelease(handle));
-    }
+    for (size_t offset = 0; offset < 2 * piece; offset += piece)
+        map_and_release(start + offset, piece);
     const CUdeviceptr across_both = start + piece - WORDS;
     CHECK(cuMemsetD32(across_both, 5, WORDS));
     EXPECT_FILLED(across_both, WORDS, 5);
@@ -61,11 +58,8 @@ static void one_unmap_goes_past_gaps(void)
     const size_t piece = 256 * MIB, before = device_bytes_used();
     CUdeviceptr start;
     CHECK(cuMemAddressReserve(&start, 5 * piece, 0, 0, 0));
-    for (size_t place = 1; place < 5; place += 2) {
-        const CUmemGenericAllocationHandle handle = physical_memory(piece);
-        map_allocation(start + place * piece, piece, handle);
-        CHECK(cuMemRelease(handle));
-    }
+    for (size_t place = 1; place < 5; place += 2)
+        map_and_release(start + place * piece, piece);
     CHECK(cuMemUnmap(start, 5 * piece));
     EXPECT_NEAR(device_bytes_used(), before, SLACK);
 }

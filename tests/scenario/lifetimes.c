@@ -5,11 +5,8 @@
 
 static void release_then_unmap_all_at_once(CUdeviceptr range)
 {
-    for (size_t i = 0; i < 4; i++) {
-        CUmemGenericAllocationHandle handle = physical_memory(GRAIN);
-        map_allocation(range + i * GRAIN, GRAIN, handle);
-        CHECK(cuMemRelease(handle));
-    }
+    for (size_t i = 0; i < 4; i++)
+        map_and_release(range + i * GRAIN, GRAIN);
     EXPECT_LIVE(4 * GRAIN, 4);
     CHECK(cuMemUnmap(range, 4 * GRAIN));
     EXPECT_LIVE(0, 0);

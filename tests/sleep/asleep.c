@@ -223,11 +223,8 @@ static void an_unmap_that_is_put_off_goes_past_gaps(void)
     struct vacate_totals before = totals();
     CUdeviceptr start;
     CHECK(cuMemAddressReserve(&start, places * GRAIN, 0, 0, 0));
-    for (size_t place = 1; place < places; place += 2) {
-        CUmemGenericAllocationHandle handle = physical_memory(GRAIN);
-        map_allocation(start + place * GRAIN, GRAIN, handle);
-        CHECK(cuMemRelease(handle));
-    }
+    for (size_t place = 1; place < places; place += 2)
+        map_and_release(start + place * GRAIN, GRAIN);
     fall_asleep();
 
     SUCCEEDS(cuMemUnmap(start, (places - 2) * GRAIN));

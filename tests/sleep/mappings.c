@@ -43,9 +43,7 @@ static void a_pool_grows_between_sleeps(void)
     const size_t full = 3 * CHUNK;
     CUdeviceptr pool = reserve(full);
     for (size_t size = 0; size < full; size += CHUNK) {
-        vmm_handle handle = physical_memory(CHUNK);
-        map_allocation(pool + size, CHUNK, handle);
-        CHECK(cuMemRelease(handle));
+        map_and_release(pool + size, CHUNK);
         write_pattern(pool + size, CHUNK, 1 + size / MIB);
         expect_sleep_to_release(size + CHUNK);
         expect_pattern(pool, size + CHUNK, 1);

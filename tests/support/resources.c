@@ -78,6 +78,13 @@ void map_allocation(CUdeviceptr start, size_t size, CUmemGenericAllocationHandle
     CHECK(cuMemSetAccess(start, size, &grant, 1));
 }
 
+void map_and_release(CUdeviceptr start, size_t size)
+{
+    const CUmemGenericAllocationHandle handle = physical_memory(size);
+    map_allocation(start, size, handle);
+    CHECK(cuMemRelease(handle));
+}
+
 CUdeviceptr mapped_block(size_t size, CUmemGenericAllocationHandle *handle)
 {
     CUdeviceptr start;

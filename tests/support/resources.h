@@ -17,6 +17,8 @@ size_t free_device_bytes(void);
 /* VMM memory on the first device. */
 CUmemGenericAllocationHandle physical_memory(size_t size);
 void map_allocation(CUdeviceptr start, size_t size, CUmemGenericAllocationHandle handle);
+/* New memory that only its mapping keeps alive. */
+void map_and_release(CUdeviceptr start, size_t size);
 CUdeviceptr mapped_block(size_t size, CUmemGenericAllocationHandle *handle);
 
 /* Ends a capture that must be intact. */

@@ -118,14 +118,19 @@ API(cuMemRelease, CUmemGenericAllocationHandle handle)
     return CUDA_SUCCESS;
 }
 
+static bool is_reserved(CUdeviceptr start, size_t size)
+{
+    const struct range *reservation = range_find(&sim->reservations, start, 1);
+    return reservation && range_contains(reservation, start, size);
+}
+
 API(cuMemMap, CUdeviceptr start, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
     unsigned long long flags)
 {
     ENTER(0);
     struct physical *physical = find_physical(handle);
-    const struct range *reservation = range_find(&sim->reservations, start, 1);
     REQUIRE(physical && is_whole_pages(start, size) && flags == 0, INVALID_VALUE);
-    REQUIRE(reservation && range_contains(reservation, start, size), INVALID_VALUE);
+    REQUIRE(is_reserved(start, size), INVALID_VALUE);
     REQUIRE(!range_find(&sim->blocks, start, size), INVALID_VALUE);
     REQUIRE(offset == 0 && size == physical->size, NOT_SUPPORTED);
     if (mremap(physical->pages, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)start) == MAP_FAILED)
@@ -144,8 +149,7 @@ static bool is_inside_a_mapping(CUdeviceptr address)
 API(cuMemUnmap, CUdeviceptr start, size_t size)
 {
     ENTER(0);
-    const struct range *reservation = range_find(&sim->reservations, start, 1);
-    REQUIRE(reservation && range_contains(reservation, start, size) && size > 0, INVALID_VALUE);
+    REQUIRE(is_reserved(start, size) && size > 0, INVALID_VALUE);
     REQUIRE(range_find(&sim->blocks, start, size), INVALID_VALUE);
     REQUIRE(!is_inside_a_mapping(start) && !is_inside_a_mapping(start + size), INVALID_VALUE);
     const int flags = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
