@@ -88,11 +88,13 @@ def simulator_files(lab):
 def share_with_nobody(lab):
     """Copy the programs to where any user can run them, and give the record folder away."""
     lab.folder.chmod(0o777)
-    sources = [lab.command, lab.shim, lab.program("cli/tenant"), *simulator_files(lab)]
+    sources = [lab.command, lab.shim, lab.program("cli/tenant")]
+    if not lab.on_gpu:
+        sources += simulator_files(lab)
+        lab.env["LD_LIBRARY_PATH"] = str(lab.folder)
     for source in sources:
         shutil.copy(source, lab.folder)
     lab.command, lab.shim = lab.folder / "vacate", lab.folder / "libvacate.so"
-    lab.env["LD_LIBRARY_PATH"] = str(lab.folder)
     del lab.env["SIM_STATE"]
     os.chown(lab.vacate_dir, NOBODY["user"], NOBODY["group"])
     return lab.folder / "tenant"

@@ -5,7 +5,6 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -26,9 +25,8 @@ static void expect_no_record_mapped(void)
 
 void be_child(void)
 {
-    struct stat status;
     for (int descriptor = 0; descriptor < 1024; descriptor++)
-        EXPECT(fstat(descriptor, &status) != 0 || !S_ISSOCK(status.st_mode));
+        EXPECT(!is_socket_but_not_the_drivers(descriptor));
     expect_no_record_mapped();
     EXPECT_EQ(totals().live_blocks, 0);
 

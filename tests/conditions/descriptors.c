@@ -1,17 +1,30 @@
 /* Descriptors of the server's own. Each has one byte to read, so a stranger's read, write or close shows. */
 #include "server.h"
+#include "sim.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 static int own[32];
 
+bool is_socket_but_not_the_drivers(int descriptor)
+{
+    static const char drivers[] = "\0cuda-uvmfd-";
+    struct sockaddr_un address = {0};
+    return getsockname(descriptor, (struct sockaddr *)&address, &(socklen_t){sizeof address}) == 0 &&
+           memcmp(address.sun_path, drivers, sizeof drivers - 1) != 0;
+}
+
+/* A real driver can't outlive its own descriptors, and of the others only sockets can be told from them. */
 void close_descriptors(__attribute__((unused)) long unused)
 {
+    const bool closes_all = SIM(sim_inject);
     for (int descriptor = STDERR_FILENO + 1; descriptor < 4096; descriptor++)
-        close(descriptor);
+        if (closes_all || is_socket_but_not_the_drivers(descriptor))
+            close(descriptor);
 }
 
 void open_files(__attribute__((unused)) long unused)

@@ -16,6 +16,7 @@ void replace_program(long unused);
 __attribute__((noreturn)) void be_child(void);
 
 /* descriptors.c */
+bool is_socket_but_not_the_drivers(int descriptor);
 void close_descriptors(long unused);
 void open_files(long unused);
 void open_sockets(long unused);

@@ -8,8 +8,6 @@ from conditions.serving import Server, record_of
 from harness import KIB
 from scenario.helpers import figure, report_of
 
-pytestmark = pytest.mark.sim_only
-
 KEPT_RECORDS = 20
 
 
@@ -37,6 +35,7 @@ class Ledger:
 # A sanitizer's allocator pads and holds back memory.
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("blocks", [66_000, 200_000])  # the first is just past a doubling of the index
+@pytest.mark.sim_only  # on a GPU, scripts/bench measures this and the next
 def test_a_live_block_costs_at_most_128_bytes(lab, blocks):
     ledger = Ledger(lab)
     cost = ledger.growth(f"hold_blocks {blocks}") / blocks
@@ -46,6 +45,7 @@ def test_a_live_block_costs_at_most_128_bytes(lab, blocks):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.sim_only
 def test_the_ledger_is_flat_under_churn(lab):
     ledger = Ledger(lab)
     ledger.growth("hold_blocks 2000")
@@ -73,6 +73,7 @@ def test_past_max_blocks_totals_are_partial_and_the_server_goes_on(lab, fast_sle
     server.finish(warning="VACATE_MAX_BLOCKS")
 
 
+@pytest.mark.sim_only
 def test_only_the_newest_records_of_killed_servers_are_kept(lab):
     running = Server(lab)
     unrelated = lab.vacate_dir / "notes.vacate"

@@ -8,8 +8,6 @@ from cli.tenants import NOBODY, needs_root, share_with_nobody
 from conditions.serving import Server, in_shell, with_mounts
 from scenario.helpers import report_of
 
-pytestmark = pytest.mark.sim_only
-
 AS_NOBODY = ["setpriv", f"--reuid={NOBODY['user']}", f"--regid={NOBODY['group']}", "--clear-groups"]
 READ_ONLY = """
 mount -o remount,bind,ro /

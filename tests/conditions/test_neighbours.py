@@ -9,8 +9,6 @@ from conditions.serving import WEIGHTS_MIB, Server
 from harness import MIB
 from scenario.helpers import exit_report, logged, report_of
 
-pytestmark = pytest.mark.sim_only
-
 either_order = pytest.mark.parametrize("order", [1, -1], ids=["before", "after"])
 
 

@@ -9,8 +9,6 @@ from conditions.serving import WEIGHTS_MIB, Server, in_shell, record_of
 from harness import MIB, wait_until
 from scenario.helpers import logged, put_to_sleep, report_of
 
-pytestmark = pytest.mark.sim_only
-
 # A sanitizer's own allocator is not safe in the child of a threaded process.
 WAYS_TO_A_CHILD = [
     pytest.param("fork", marks=pytest.mark.unsanitized),
@@ -33,6 +31,7 @@ def test_children_of_a_busy_server(lab, way):
 
 @pytest.mark.parametrize("fast_sleep", ["no", "yes"])
 @pytest.mark.parametrize("way", WAYS_TO_A_CHILD)
+@pytest.mark.own_memory
 def test_children_of_a_sleeping_server(lab, way, fast_sleep):
     server = Server(lab, env={"VACATE_FAST_SLEEP": fast_sleep})
     put_to_sleep(lab, server.pid)
@@ -54,6 +53,7 @@ def test_a_server_that_replaces_itself(lab):
 
 @pytest.mark.parametrize("asleep", [False, True], ids=["awake", "asleep"])
 @pytest.mark.parametrize("kind", ["files", "sockets"])
+@pytest.mark.own_memory
 def test_a_server_that_closes_all_descriptors_and_reuses_the_numbers(lab, kind, asleep):
     server = Server(lab)
     server.check_all_features()
@@ -68,6 +68,7 @@ def test_a_server_that_closes_all_descriptors_and_reuses_the_numbers(lab, kind, 
     server.finish()
 
 
+@pytest.mark.sim_only  # a real driver takes the number itself
 def test_a_closed_stderr_stays_closed(lab):
     server = Server(lab, under=in_shell("exec 2>&-"))
     server.check_all_features()
@@ -123,6 +124,7 @@ def test_ten_thousand_short_lived_threads(lab):
 
 
 @pytest.mark.unsanitized
+@pytest.mark.sim_only
 def test_more_threads_than_the_record_has_room_for(lab):
     server = Server(lab)
     server.tell("short_threads 70000")

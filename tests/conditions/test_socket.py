@@ -9,8 +9,6 @@ from cli.tenants import NOBODY, needs_root
 from conditions.serving import Server, record_of
 from harness import MIB, TIMEOUT, wait_until
 
-pytestmark = pytest.mark.sim_only
-
 
 def socket_of(server):
     return record_of(server).with_suffix(".sock")

@@ -9,7 +9,7 @@ from harness import KIB
 from report.reporting import json_report
 
 
-@pytest.mark.sim_only
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("seed", range(4))
 def test_fifty_kills_leave_records_exact_up_to_the_calls_in_flight(lab, seed):
     moments = random.Random(seed)
