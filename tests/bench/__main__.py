@@ -64,7 +64,9 @@ def parse_options():
     parser.add_argument(
         "--pairs", type=positive, default=100_000_000, help="for flatness (default 100 million)"
     )
-    parser.add_argument("--baseline", type=Path, metavar="LIBRARY", help="for mover: an earlier libvacate.so")
+    parser.add_argument(
+        "--baseline", type=Path, metavar="LIBRARY", help="for calls and mover: an earlier libvacate.so"
+    )
     options = parser.parse_intermixed_args()
     for name in set(options.sections) - set(SECTIONS):
         parser.error(f"no section is named {name}; there are {', '.join(SECTIONS)}")

@@ -22,9 +22,16 @@ def print_ratio(label, figures, target=None):
     print(f"  {label:<42} bare {bare:8.1f} ns   vacate {shim:8.1f} ns   {ratio:5.3f}x   {goal}")
 
 
-def calls(lab, _options):
-    """allocation, launch and the gate: medians of alternating batches in one process"""
-    process = lab.start("bench/calls", env=QUIET)
+def calls(lab, options):
+    """allocation, launch and the gate, beside --baseline: medians of alternating batches in one process"""
+    time_calls(lab, QUIET)
+    if options.baseline:
+        print("  the baseline:")
+        time_calls(lab, QUIET | {"LD_PRELOAD": options.baseline.resolve()})
+
+
+def time_calls(lab, env):
+    process = lab.start("bench/calls", env=env)
     print_ratio("async allocate + free, 25 frames deep", measure(process, "pair"), 1.15)
     print_ratio("the same from 8 threads", measure(process, "pair in threads"), 1.15)
     print_ratio("kernel launch", measure(process, "launch"), 1.02)
@@ -36,7 +43,7 @@ def calls(lab, _options):
         )
     process.finish()
     for stacks, target in (("all", 1.7), ("off", None)):
-        process = lab.start("bench/calls", env=QUIET | {"VACATE_STACKS": stacks})
+        process = lab.start("bench/calls", env=env | {"VACATE_STACKS": stacks})
         print_ratio(f"async allocate + free, VACATE_STACKS={stacks}", measure(process, "pair"), target)
         process.finish()
 
