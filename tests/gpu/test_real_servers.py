@@ -11,6 +11,7 @@ from gpu.real_servers import LlamaServer, Ollama, gpu_bytes_of, need_model, need
 from harness import GIB, MIB, nvidia_smi
 from scenario.helpers import figure, fill_gpu, logged, mib
 from share.members import variables
+from share.watched import check_top
 
 pytestmark = [pytest.mark.gpu_only, pytest.mark.unsanitized, pytest.mark.exclusive, pytest.mark.timeout(600)]
 SLEEPS = 20
@@ -95,7 +96,7 @@ def test_three_servers_with_room_for_one(lab):
     kinds = [Ollama, LlamaServer, PyTorchServer]
     alone = {kind: run_alone(lab, kind) for kind in kinds}
     leave_room_for_one(lab, [held for _, held in alone.values()])
-    answers = {}
+    answers, runners = {}, {}
     # So each starts both before and after each other one.
     for first in range(len(kinds)):
         while answers:
@@ -105,7 +106,11 @@ def test_three_servers_with_room_for_one(lab):
             server = kind(lab, env=variables())
             answers[server] = settled_answer(server)
             assert answers[server] == alone[kind][0]
+            runners[kind] = runner_of(server)
     ask_in_turn_and_at_once(answers, ROUNDS)
+    # For the pinning of host copies, which takes GPU memory too.
+    time.sleep(2)
+    check_top(lab, runners.values())
 
 
 def test_an_ollama_for_each_model(lab):

@@ -22,6 +22,7 @@ from share.members import (
     settle,
     variables,
 )
+from share.watched import check_top
 
 pytestmark = pytest.mark.exclusive
 # More than any launch of the tests needs for its local memory.
@@ -48,6 +49,16 @@ def test_two_members_with_room_for_one_answer_in_turn(lab):
     assert first.status()["sleep"]["wakes"] == 2
     check_and_finish(first, second)
     assert not first.warnings() + second.warnings()
+
+
+def test_top_agrees_with_the_driver_and_wakes_nobody(lab):
+    members = [Member(lab) for _ in range(3)]
+    leave_free(lab, ROOM_FOR_ONE)
+    for member in members:
+        member.take(MODEL)
+        settle(member)
+    lab.vacate("sleep", members[0].pid)
+    check_top(lab, [member.pid for member in members])
 
 
 def test_members_that_fit_together_move_nothing(lab):
