@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from collections import Counter
 from pathlib import Path
 
@@ -29,6 +30,9 @@ def build_folder(config):
 def pytest_sessionstart(session):
     if not (build_folder(session.config) / "tests").is_dir():
         raise pytest.UsageError(f"no tests are built in {build_folder(session.config)}: run scripts/build")
+    # A shell's background job ignores SIGINT, and so would every server that a test interrupts.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
