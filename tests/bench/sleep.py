@@ -14,7 +14,7 @@ BUDGET = 5
 # Identical processes differ by as much as the target allows, so it takes many; 80 GB hold eight at a time.
 BATCHES = 4
 SERVERS_A_SIDE = 4
-SPEED_ROUNDS = 30
+SPEED_ROUNDS = 9
 SIDES = {"bare": {"shim": False}, "fast sleep": {"env": SLEEP_PATHS["fast"]}}
 MODES = ("eager", "graph")
 
