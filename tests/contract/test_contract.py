@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from harness import MIB, cases_in
+from scenario.helpers import figure, fill_gpu
 
 PROGRAMS = {
     "captures": [],
@@ -23,6 +24,8 @@ CASES = [
     for case in cases_in(Path(__file__).with_name(f"{program}.c"))
 ]
 SUCCESS, OUT_OF_MEMORY = "0", "2"
+# As in src/shim/sleep/checkpoint.h.
+CHECKPOINT_LEAST_FREE_MIB = 32
 
 
 @pytest.mark.parametrize(("program", "case"), CASES)
@@ -60,3 +63,28 @@ def test_a_restore_without_room_loses_the_process(lab):
     neighbour.finish()
     assert sleeper.ask("restore") != SUCCESS
     assert sleeper.ask("unlock") != SUCCESS
+
+
+@pytest.mark.exclusive
+def test_a_checkpoint_without_room_fails_and_so_do_all_later_ones(lab):
+    sleeper = start_obedient(lab, "checkpoint", "obey")
+    neighbour = fill_gpu(lab, 0)
+    assert sleeper.ask("checkpoint") == OUT_OF_MEMORY
+    assert sleeper.ask("unlock") == SUCCESS
+    neighbour.finish()
+    assert sleeper.ask("checkpoint") != SUCCESS
+    assert sleeper.ask("unlock") == SUCCESS
+
+
+@pytest.mark.exclusive
+def test_a_checkpoint_needs_little_room(lab):
+    def is_enough(free_mib):
+        sleeper, neighbour = start_obedient(lab, "checkpoint", "obey"), fill_gpu(lab, free_mib)
+        result = sleeper.ask("checkpoint")
+        neighbour.finish()
+        sleeper.finish()
+        return result == SUCCESS
+
+    least = next(filter(is_enough, (16, 32, 64, 128, 256)))
+    figure(f"a checkpoint works with {least} MiB free")
+    assert least <= CHECKPOINT_LEAST_FREE_MIB

@@ -11,6 +11,7 @@
 
 /* Driver 575. Before it, a restore needs all of the host's GPUs to be in the container. */
 #define PARTIAL_CONTAINERS_SINCE 12090
+#define CHECKPOINT_ROOM ((size_t)32 << 20)
 
 static uint64_t inode_of(int descriptor)
 {
@@ -144,6 +145,17 @@ API(cuCheckpointProcessLock, int pid, CUcheckpointLockArgs *arguments)
     return CUDA_ERROR_NOT_READY;
 }
 
+/* The GPU must have some memory free, or this checkpoint and every later one fail. */
+static CUresult require_room(void)
+{
+    static bool has_run_out;
+    REQUIRE(!has_run_out, UNKNOWN);
+    for (int device = 0; device < card_settings()->devices; device++)
+        has_run_out |=
+            card_own_bytes(device) && card_used_bytes(device) + CHECKPOINT_ROOM > card_settings()->capacity;
+    return has_run_out ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
 API(cuCheckpointProcessCheckpoint, int pid, CUcheckpointCheckpointArgs *arguments)
 {
     ENTER(WHILE_LOCKED);
@@ -152,6 +164,7 @@ API(cuCheckpointProcessCheckpoint, int pid, CUcheckpointCheckpointArgs *argument
     REQUIRE(sim->managed_blocks == 0, NOT_SUPPORTED);
     REQUIRE(!card_settings()->mig, OUT_OF_MEMORY);
     hold_while_asked("SIM_HOLD_CHECKPOINT");
+    TRY(require_room());
     if (count_blocks(is_of_a_host_pool)) {
         fputs("sim: a checkpoint with a live block of a host pool never returns\n", stderr);
         for (;;)
@@ -178,7 +191,8 @@ static CUresult restore(void)
     return CUDA_SUCCESS;
 }
 
-/* A failure is for good. That is measured for lack of room, and the strict reading for the other causes. */
+/* A failure is for good. That is measured for lack of room and for unmapped memory. Driver 580 does
+ * recover from a lack of descriptors, but does not promise to. */
 API(cuCheckpointProcessRestore, int pid, CUcheckpointRestoreArgs *arguments)
 {
     ENTER(WHILE_LOCKED);
