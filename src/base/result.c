@@ -75,6 +75,8 @@ struct explanation result_explain(const struct result *result)
          "host's GPUs");
     CASE(REASON_NO_HELPER, "NVML does not work in a helper process, so a wake could not check for room");
     CASE(REASON_CHECKPOINT_DECLINED, "the driver can't checkpoint this process");
+    CASE(REASON_GPU_TOO_FULL, "the GPU is too full for the driver's checkpoint");
+    CASE(REASON_CHECKPOINT_RAN_OUT, "the driver's checkpoint ran out of memory, and never works again after that");
 
     CASE(REASON_DRAIN_FAILED, "could not wait for the GPU: %s", subject);
     CASE(REASON_MOVE_FAILED, "could not move memory to the host: %s", subject);

@@ -38,6 +38,8 @@ enum reason {
     REASON_HIDDEN_GPUS,
     REASON_NO_HELPER,
     REASON_CHECKPOINT_DECLINED,
+    REASON_GPU_TOO_FULL,
+    REASON_CHECKPOINT_RAN_OUT,
 
     // Why a sleep failed. The subject is the driver's error.
     REASON_DRAIN_FAILED,

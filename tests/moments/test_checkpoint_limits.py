@@ -70,3 +70,10 @@ def test_other_containers_sleep_whole(lab, version, host_gpus):
 @pytest.mark.parametrize("case", cases_of("newer_drivers"))
 def test_on_a_newer_driver(lab, case):
     run_case(lab, "newer_drivers", case, env=FAST | {"SIM_DRIVER_VERSION": 99000})
+
+
+@pytest.mark.sim_only
+def test_the_context_stays_once_a_checkpoint_has_run_out_of_memory(lab):
+    server = start_server(lab, FAST | {"SIM_FAULT": "call=cuCheckpointProcessCheckpoint,error=2"})
+    for _ in range(2):
+        expect_the_context_to_stay(lab, server, "ran out of memory")

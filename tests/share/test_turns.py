@@ -111,7 +111,7 @@ def test_an_open_capture_or_running_work_is_waited_for(lab, work):
 
 
 def test_a_wait_in_the_middle_of_a_wake_does_not_lengthen_the_next_turn(lab):
-    waiter, holder = Member(lab, priority="high"), Member(lab)
+    waiter, holder = Member(lab, priority="high"), Member(lab, sleep_context="keep")
     leave_free(lab, ROOM_FOR_ONE)
     waiter.take(MODEL)
     settle(waiter)

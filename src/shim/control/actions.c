@@ -80,8 +80,11 @@ static struct result try_to_sleep(const struct sleep_request *request, struct re
         RECORD_SET_TEXT(record.header->sleep_detail.kept_because, EXPLAIN(&result));
         on_sleep();
     }
-    if (is_done(&result) || !request->keeps_context)
+    // Any other refusal or failure may pass, and leaves what there is still to give.
+    if (is_done(&result))
         kept_because = result.reason;
+    else if (result.reason == REASON_NO_GAIN && !request->keeps_context)
+        kept_because = result.cause;
     warn_if_lost();
     action_sample();
     return result;
@@ -95,7 +98,8 @@ struct result action_yield(const struct sleep_request *request, struct reply *re
 
 bool action_is_partly_asleep(void)
 {
-    return sleep_phase() == PHASE_ASLEEP && kept_because == REASON_ONLY_SHORTFALL;
+    return sleep_phase() == PHASE_ASLEEP &&
+           (kept_because == REASON_ONLY_SHORTFALL || kept_because == REASON_GPU_TOO_FULL);
 }
 
 static void announce_sleep(const struct result *result, struct reply *reply)

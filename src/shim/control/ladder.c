@@ -1,6 +1,7 @@
 #include "control/ladder.h"
 
 #include "base/units.h"
+#include "sleep/checkpoint.h"
 
 // A pool gives memory back in pieces of this size.
 #define WORTH_A_TRIM (32 * MIB)
@@ -163,12 +164,21 @@ static struct ladder_choice choose(const struct shortage *shortage, const struct
     return climb(&survey, goal + claims->reserved - shortage->free_bytes, claims->reserver);
 }
 
+// A wake takes room as it appears, and may go on to ask for a context.
+static uint64_t room_for_a_checkpoint(const struct neighbours *neighbours, uint64_t id)
+{
+    FOR_EACH_NEIGHBOUR (other, neighbours)
+        if (entry_shares(other, id) && other->body.can_give > other->body.can_move)
+            return CHECKPOINT_AMPLE_FREE;
+    return 0;
+}
+
 struct ladder_choice ladder_choose(const struct shortage *shortage, const struct neighbours *neighbours,
                                    const struct claims *claims)
 {
     uint64_t usable = subtract_or_zero(shortage->free_bytes, claims->reserved + claims->wanted_ahead);
     struct ladder_choice choice = choose(shortage, neighbours, claims, usable);
-    choice.usable = usable;
+    choice.usable = subtract_or_zero(usable, room_for_a_checkpoint(neighbours, shortage->id));
     return choice;
 }
 

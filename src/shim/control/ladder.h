@@ -27,7 +27,7 @@ struct ladder_choice {
     const struct entry *member;
     enum ask_step step;
     uint64_t bytes;
-    uint64_t usable; // what is free and nobody else's
+    uint64_t usable; // what can be taken before there is room for all
 };
 
 struct ladder_choice ladder_choose(const struct shortage *shortage, const struct neighbours *neighbours,

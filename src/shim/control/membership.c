@@ -11,7 +11,6 @@
 #include "driver/driver.h"
 #include "driver/nvml.h"
 #include "gate/closing.h"
-#include "ledger/blocks.h"
 #include "ledger/contexts.h"
 #include "ledger/record.h"
 #include "mover/mover.h"
@@ -21,6 +20,7 @@
 #include "neighbours/restores.h"
 #include "reclaim/footprint.h"
 #include "reclaim/refresh.h"
+#include "sleep/checkpoint.h"
 #include "sleep/exiting.h"
 #include "sleep/refusals.h"
 #include "sleep/state.h"
@@ -45,7 +45,7 @@ static PER_PROCESS struct {
     uint64_t last_look;
     uint64_t measured_at, known_when_measured, unexplained;
     struct result refusal; // as what_can_leave gives it
-    bool offers_no_memory;
+    bool movable_in_vain;  // the mover had bytes, and a yield could move none of them
     uint64_t refused_at;
 } membership;
 
@@ -159,10 +159,7 @@ static struct result what_can_leave(void)
         return result;
     if (membership.refusal.reason && clock_now() - membership.refused_at < REFUSAL_MEMORY)
         return membership.refusal;
-    result.reason = options.sleep_context == SLEEP_CONTEXT_KEEP ? REASON_KEEP_OPTION
-                    : !driver.can_checkpoint                    ? REASON_OLD_DRIVER
-                    : blocks_totals().managed_blocks            ? REASON_MANAGED_MEMORY
-                                                                : REASON_NONE;
+    result.reason = checkpoint_evident_obstacle();
     return result;
 }
 
@@ -172,9 +169,12 @@ void membership_note_yield(const struct result *result)
     membership.refused_at = clock_now();
     if (result->reason == REASON_NO_GAIN)
         membership.refusal = (struct result){.outcome = OUTCOME_DONE, .reason = result->cause};
+    // What stops only the checkpoint is no reason to hold back the rest.
+    if (result->reason == REASON_CHECKPOINT_FAILED || result->reason == REASON_FEW_DESCRIPTORS)
+        membership.refusal.outcome = OUTCOME_DONE;
     if (membership.refusal.reason == REASON_ONLY_SHORTFALL)
         membership.refusal.reason = REASON_NONE;
-    membership.offers_no_memory = !is_done(result);
+    membership.movable_in_vain = result->reason == REASON_NO_GAIN && mover_movable_bytes();
 }
 
 void membership_update(void)
@@ -183,7 +183,7 @@ void membership_update(void)
     struct result leaving = what_can_leave();
     uint64_t held = estimate_held();
     bool is_awake = sleep_phase() == PHASE_AWAKE;
-    bool is_refusing = membership.offers_no_memory && clock_now() - membership.refused_at < REFUSAL_MEMORY;
+    bool is_refusing = membership.movable_in_vain && clock_now() - membership.refused_at < REFUSAL_MEMORY;
     own->held[SHARED_SLOT] = held;
     own->can_trim = is_awake ? smaller(held, subtract_or_zero(footprint_recorded().idle, options.keep)) : 0;
     own->can_trim = clock_now() < yield_no_trim_before() ? 0 : own->can_trim;

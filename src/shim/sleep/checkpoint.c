@@ -1,6 +1,7 @@
 #include "sleep/checkpoint.h"
 
 #include "base/options.h"
+#include "base/process.h"
 #include "driver/checkpoint_support.h"
 #include "driver/driver.h"
 #include "driver/nvml.h"
@@ -21,6 +22,8 @@ enum {
     LOCK_TIMEOUT_MS = 5000,
     PROCESS_STATE_FAILED = 3, // headers before 12.8 lack it
 };
+
+static PER_PROCESS bool has_run_out;
 
 static bool has_host_vmm_memory(void)
 {
@@ -69,18 +72,26 @@ static enum reason obstacle_of_device(int device)
                                                           : REASON_NONE;
 }
 
-enum reason checkpoint_obstacle(void)
+enum reason checkpoint_evident_obstacle(void)
 {
     if (options.sleep_context == SLEEP_CONTEXT_KEEP)
         return REASON_KEEP_OPTION;
     if (!driver.can_checkpoint)
         return REASON_OLD_DRIVER;
+    if (has_run_out)
+        return REASON_CHECKPOINT_RAN_OUT;
+    return blocks_totals().managed_blocks ? REASON_MANAGED_MEMORY : REASON_NONE;
+}
+
+enum reason checkpoint_obstacle(void)
+{
+    enum reason evident = checkpoint_evident_obstacle();
+    if (evident)
+        return evident;
     if (record_check_for_cut())
         return REASON_RECORD_CUT;
     if (ipc_exports_are_open() || ipc_imports_are_open() || ipc_events_exist())
         return REASON_OPEN_ELSEWHERE;
-    if (blocks_totals().managed_blocks)
-        return REASON_MANAGED_MEMORY;
     // The first would vanish under the processor's next read, and with the second the checkpoint never
     // returns.
     if (has_host_vmm_memory() || has_host_pool_memory())
@@ -109,6 +120,7 @@ CUresult checkpoint_save(void)
     CUresult result = step(driver.checkpoint_lock, LOCK_TIMEOUT_MS, CONTEXTS_LOCKED);
     if (!result && !(result = step(driver.checkpoint_save, 0, CONTEXTS_CHECKPOINTED)))
         host_reserve_complete();
+    has_run_out |= result == CUDA_ERROR_OUT_OF_MEMORY;
     return result;
 }
 

@@ -2,11 +2,20 @@
 #pragma once
 
 #include "base/result.h"
+#include "base/units.h"
 
 #include <cuda.h>
 
-// Why the contexts must stay on the GPU, or REASON_NONE. Needs the claim.
+// A checkpoint needs some free GPU memory itself, and after one that lacked it the driver fails all others.
+// None is tried with less than the first. The second is left to a neighbour's, and is about what a large
+// GPU's stacks make free for an ordinary sleep.
+#define CHECKPOINT_LEAST_FREE (32 * MIB)
+#define CHECKPOINT_AMPLE_FREE (256 * MIB)
+
+// Why the contexts must stay on the GPU, or REASON_NONE. The first needs the claim. The second has only the
+// reasons that are cheap to know.
 enum reason checkpoint_obstacle(void);
+enum reason checkpoint_evident_obstacle(void);
 
 // After a failure the driver may be left locked, and checkpoint_restore puts that right.
 CUresult checkpoint_save(void);

@@ -114,11 +114,16 @@ static struct result move_and_checkpoint(const struct sleep_request *request, en
         return moved;
     if (movable < request->bytes)
         stack_limit_lower();
+    if (!contexts_stay && wake_memory_least_free() < CHECKPOINT_LEAST_FREE)
+        contexts_stay = REASON_GPU_TOO_FULL;
     CUresult error = CUDA_SUCCESS;
     if (!contexts_stay && !(error = checkpoint_save()))
         wake_memory_measure_checkpoint();
-    if (error == CUDA_ERROR_NOT_SUPPORTED && !(error = checkpoint_cancel()))
-        contexts_stay = REASON_CHECKPOINT_DECLINED;
+    if (error == CUDA_ERROR_NOT_SUPPORTED || error == CUDA_ERROR_OUT_OF_MEMORY) {
+        contexts_stay =
+            error == CUDA_ERROR_NOT_SUPPORTED ? REASON_CHECKPOINT_DECLINED : REASON_CHECKPOINT_RAN_OUT;
+        error = checkpoint_cancel();
+    }
     if (error)
         return driver_failure(REASON_CHECKPOINT_FAILED, error);
     return contexts_stay && !movable ? refuse_for_no_gain(contexts_stay)

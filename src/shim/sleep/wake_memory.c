@@ -82,6 +82,15 @@ bool wake_memory_measure_awake(void)
     return true;
 }
 
+uint64_t wake_memory_least_free(void)
+{
+    uint64_t least = UINT64_MAX, free_bytes;
+    for (int device = 0; device < RECORD_MAX_DEVICES; device++)
+        if (wake.gpus[device].awake.known && read_free(device + 1, &free_bytes))
+            least = smaller(least, free_bytes);
+    return least;
+}
+
 void wake_memory_measure_checkpoint(void)
 {
     for (int device = 0; device < RECORD_MAX_DEVICES; device++) {

@@ -1,0 +1,75 @@
+"""A checkpoint needs some free GPU memory, and one that lacks it is the process's last."""
+
+import time
+
+import pytest
+from harness import wait_until
+from moments.staging import Hold
+from scenario.helpers import fill_gpu, put_to_sleep
+from share.members import BLOCK, CONTEXT_MIB, Member, check_and_finish, settle
+from sleep.sleepers import said_by
+
+pytestmark = pytest.mark.exclusive
+CUDA_ERRORS = {"out of memory": 2, "unknown": 999}
+
+
+def test_none_is_tried_on_a_full_gpu(lab):
+    holder, newcomer, outsider = Member(lab, BLOCK), Member(lab), Member(lab, share="no")
+    fill_gpu(lab, 64)
+    settle(holder)
+    # More than the holder's model, so its stacks go too.
+    size = BLOCK * holder.unit + 128
+    newcomer.do(f"take {size} {size} vmm")
+    holder.await_yield()
+    while outsider.ask("take 4 4 plain") == "ok":
+        pass
+    assert "too full" in said_by(lab.vacate("sleep", holder.pid, status=1))
+    newcomer.do("drop")
+    put_to_sleep(lab, holder.pid)
+    check_and_finish(holder, newcomer)
+
+
+@pytest.mark.sim_only
+def test_a_wake_leaves_room_for_the_checkpoint_that_it_asks_for(lab):
+    hold = Hold(lab, "CHECKPOINT")
+    waker = Member(lab, 512, sleep_context="keep")
+    fill_gpu(lab, 128)
+    settle(waker)
+    # With so little room, the waker can't come back beside any context.
+    holder = Member(lab, BLOCK, env=hold.env)
+    settle(holder)
+    waker.send("check")
+    hold.await_arrival(holder.process)
+    # For the waker to take all that it is going to.
+    time.sleep(0.5)
+    hold.release()
+    waker.expect()
+    assert not holder.has_context() and not holder.warnings()
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize("error", CUDA_ERRORS)
+def test_a_member_whose_checkpoint_fails_still_gives_its_memory(lab, error):
+    fault = f"call=cuCheckpointProcessCheckpoint,repeat=1,error={CUDA_ERRORS[error]}"
+    holder, newcomer = Member(lab, BLOCK, env={"SIM_FAULT": fault}), Member(lab)
+    fill_gpu(lab, 64)
+    settle(holder)
+    assert newcomer.ask(f"take {CONTEXT_MIB} {CONTEXT_MIB} vmm") == "out of memory"
+    holder.do("check")
+    settle(holder)
+    before = holder.yielded()
+    newcomer.do("take 72 72 vmm")
+    wait_until(lambda: holder.yielded() > before, "another yield")
+    assert not holder.status()["sleep"]["cannot_yield"]
+
+
+@pytest.mark.sim_only
+def test_a_sleep_that_failed_is_tried_again_by_one_that_is_partly_asleep(lab):
+    holder = Member(lab, 4 * BLOCK, env={"SIM_FAULT": "call=cuCheckpointProcessLock,error=999"})
+    newcomer = Member(lab)
+    fill_gpu(lab, 64)
+    settle(holder)
+    newcomer.do("take 72 72 vmm")
+    holder.await_yield()
+    assert "checkpoint failed" in said_by(lab.vacate("sleep", holder.pid, status=1))
+    put_to_sleep(lab, holder.pid)
