@@ -41,7 +41,7 @@ _Static_assert(offsetof(struct gate_slot, class) == SLOT_CLASS_OFFSET, "see stub
 _Static_assert(offsetof(struct gate_slot, target) == SLOT_TARGET_OFFSET, "see stub.S");
 _Static_assert(offsetof(struct gate_slot, hook) == SLOT_HOOK_OFFSET, "see stub.S");
 _Static_assert(CALL_WORK == SLOT_CLASS_WORK && CALL_FORBIDS_SLEEP == SLOT_CLASS_FORBIDS_SLEEP, "see stub.S");
-_Static_assert(CALL_LOCAL == SLOT_CLASS_LOCAL, "see stub.S");
+_Static_assert(CALL_QUERY == SLOT_CLASS_QUERY && CALL_LOCAL == SLOT_CLASS_LOCAL, "see stub.S");
 _Static_assert(sizeof(struct gate_slot) == 48, "see stub.S");
 
 // For functions that are looked up at run time. Stub number n belongs to slot number n.

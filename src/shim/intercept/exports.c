@@ -60,17 +60,19 @@ static int bind_export(struct gate_slot *slot)
     return library_gpu_symbol("cuInit") ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_NO_DEVICE;
 }
 
-#define EXPORT(symbol, uses_stack)                                                                           \
-    __attribute__((used)) static struct gate_slot slot_##symbol = {                                          \
+#define PLAIN_STUB(name) ARCH_DEFINE_STUB(name);
+#define OWN_STUB(name)
+#define EXPORT(symbol, uses_stack, stub)                                                                     \
+    struct gate_slot slot_##symbol = {                                                                       \
         .has_stack_arguments = (uses_stack), .name = #symbol, .bind = bind_export};                          \
     __attribute__((visibility("hidden"))) extern char stub_##symbol[];                                       \
-    ARCH_DEFINE_STUB(#symbol);
+    stub(#symbol)
 #include "exported_functions.h"
 #undef EXPORT
 
 // Sorted by name.
 static const struct export exports[] = {
-#define EXPORT(symbol, uses_stack) {&slot_##symbol, stub_##symbol},
+#define EXPORT(symbol, uses_stack, stub) {&slot_##symbol, stub_##symbol},
 #include "exported_functions.h"
 #undef EXPORT
 };

@@ -67,11 +67,15 @@ def main(output: str, header_folder: str, *sources: str) -> None:
     functions = listed_nvml_functions() | declared_functions(
         "".join(path.read_text(errors="replace") for path in headers if path.exists())
     )
-    for source in sources:
-        for name in re.findall(r'"((?:cu[A-Z]|nvml)\w+)"', Path(source).read_text()):
-            functions.setdefault(name, True)
+    text = "".join(Path(source).read_text() for source in sources)
+    for name in re.findall(r'"((?:cu[A-Z]|nvml)\w+)"', text):
+        functions.setdefault(name, True)
+    own_stubs = re.findall(r"frequent_query (cu\w+)", text)
     Path(output).write_text(
-        "".join(f"EXPORT({name}, {int(stack)})\n" for name, stack in sorted(functions.items()))
+        "".join(
+            f"EXPORT({name}, {int(stack)}, {'OWN_STUB' if name in own_stubs else 'PLAIN_STUB'})\n"
+            for name, stack in sorted(functions.items())
+        )
     )
 
 

@@ -14,6 +14,16 @@
     .cfi_def_cfa_register %rbp
 .endm
 
+// Into r10, unless it is unknown or has a call in flight.
+.macro load_thread otherwise
+    mov gate_self@gottpoff(%rip), %r10
+    mov %fs:(%r10), %r10
+    test %r10, %r10
+    jz \otherwise
+    cmpq $0, (%r10)
+    jne \otherwise
+.endm
+
 // Puts the call in flight, with the thread on top of the stack as its marker, and leaves what to call in rax.
 .macro enter_gate withdraw, hooked
     mov %rsp, THREAD_MARKER_OFFSET(%r10)
@@ -52,12 +62,7 @@ gate_call:
     jz .Lask_gate
     cmpl $SLOT_CLASS_LOCAL, SLOT_CLASS_OFFSET(%r11)
     je .Llocal
-    mov gate_self@gottpoff(%rip), %r10
-    mov %fs:(%r10), %r10
-    test %r10, %r10
-    jz .Lask_gate
-    cmpq $0, (%r10)
-    jne .Lask_gate
+    load_thread .Lask_gate
     cmpw $0, SLOT_STACK_ARGUMENTS_OFFSET(%r11) // and the next byte
     jne .Lneeds_frame
     cmpl $SLOT_CLASS_FORBIDS_SLEEP, SLOT_CLASS_OFFSET(%r11)
@@ -168,6 +173,49 @@ gate_call:
     ret
     .cfi_endproc
     .size gate_call, . - gate_call
+
+// The export of a query that PyTorch makes ten times for each launch. Its own copy of the shortcut saves a jump
+// and a cache line, and gives the processor a call with only one target to predict.
+.macro frequent_query name
+    .globl \name, stub_\name
+    .hidden stub_\name
+    .type \name, @function
+    .p2align 6
+\name:
+stub_\name:
+    .cfi_startproc
+    endbr64
+    lea slot_\name(%rip), %r11
+#ifndef __SANITIZE_THREAD__
+    mov SLOT_TARGET_OFFSET(%r11), %rax
+    test %rax, %rax
+    jz 2f
+    cmpl $SLOT_CLASS_QUERY, SLOT_CLASS_OFFSET(%r11)
+    jne 2f
+    load_thread 2f
+    push %r10
+    .cfi_adjust_cfa_offset 8
+    .cfi_remember_state
+    enter_gate 1f, 1f
+    call *%rax
+    pop %r10
+    .cfi_adjust_cfa_offset -8
+    movq $0, (%r10)
+    ret
+    .cfi_restore_state
+1:  movq $0, (%r10)
+    pop %r10
+    .cfi_adjust_cfa_offset -8
+#endif
+2:  jmp gate_call
+    .cfi_endproc
+    .size \name, . - \name
+.endm
+
+    // list_exports.py reads these lines.
+    frequent_query cuCtxGetDevice
+    frequent_query cuCtxGetDevice_v2
+    frequent_query cuDevicePrimaryCtxGetState
 
     .globl gate_spare_stubs
     .hidden gate_spare_stubs
