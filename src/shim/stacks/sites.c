@@ -91,12 +91,26 @@ static bool has_native_stack(const struct record_site *site, const struct site_k
            (key->depth == 1 || memcmp(site->frames, key->frames, key->depth * sizeof *key->frames) == 0);
 }
 
+// A block's native stack implies its allocator, so only a new site has to be searched for one.
+static unsigned telling_flags(const struct site_key *key)
+{
+    return key->python || key->kind ? ~0U : ~(unsigned)(SITE_SEGMENT | SITE_WORKSPACE);
+}
+
+static uint64_t mix(uint64_t hash, uint64_t word)
+{
+    return (hash << 7 | hash >> 57) ^ word;
+}
+
 static uint32_t *bucket_of(const struct site_key *key)
 {
-    uint64_t hash = key->flags << 8 | key->kind;
-    for (unsigned i = 0; i < (key->python ? key->python->depth : key->depth); i++)
-        hash =
-            (hash << 7 | hash >> 57) ^ (key->python ? frame_id(key->python, i) : (uintptr_t)key->frames[i]);
+    uint64_t hash = key->kind;
+    if (key->python)
+        for (unsigned i = 0; i < key->python->depth; i++)
+            hash = mix(hash, frame_id(key->python, i));
+    else
+        for (unsigned i = 0; i < key->depth; i++)
+            hash = mix(hash, (uintptr_t)key->frames[i]);
     return &sites.buckets[hash * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
 }
 
@@ -104,7 +118,7 @@ static uint32_t find(const struct site_key *key)
 {
     for (uint32_t id = RECORD_GET(*bucket_of(key)); id; id = entry(id)->link) {
         const struct record_site *site = entry(id);
-        if (site->flags == key->flags && site->kind == key->kind &&
+        if (!((site->flags ^ key->flags) & telling_flags(key)) && site->kind == key->kind &&
             (key->python ? has_python_stack(site, key->python) : has_native_stack(site, key)))
             return id;
     }
@@ -200,6 +214,7 @@ __attribute__((noinline)) static uint32_t python_site(void *caller, struct site_
     struct python_walk walk;
     if (!python_walk_begin(&walk))
         return 0;
+    note_allocator(&key);
     uint64_t fingerprint = walk.fingerprint ^ (key.flags << 8 | key.kind) * UINT64_C(0x9e3779b97f4a7c15);
     uint64_t *shortcut = &sites.shortcuts[fingerprint % (1 << SHORTCUT_BITS)], known = RECORD_GET(*shortcut);
     uint32_t id = (known ^ fingerprint) <= SHORTCUT_ID_MASK ? known & SHORTCUT_ID_MASK : 0;
@@ -226,10 +241,8 @@ __attribute__((noinline)) uint32_t sites_of_kind(void *caller, unsigned kind, un
     if (options.stacks != STACKS_OFF && !(flags & SITE_CALLER_ONLY)) {
         struct native_stack native;
         struct site_key key = {.kind = kind, .flags = flags};
-        if (!kind) {
+        if (!kind)
             walk_from(caller, &native, &key);
-            note_allocator(&key);
-        }
         if (python_frames_are_readable())
             id = python_site(caller, key);
         if (!id && !key.frames)
