@@ -23,6 +23,9 @@ static void health_check(void *context)
     SUCCEEDS(cuCtxPushCurrent(retained));
     SUCCEEDS(cuCtxGetCurrent(&current));
     SUCCEEDS(cuCtxGetDevice(&device));
+#if CUDA_VERSION >= 13000
+    SUCCEEDS(cuCtxGetDevice_v2(&device, current));
+#endif
     SUCCEEDS(cuMemGetInfo(&free_bytes, &total));
     SUCCEEDS(cuCtxPopCurrent(&current));
     SUCCEEDS(cuDevicePrimaryCtxRelease(0));
