@@ -7,8 +7,9 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-// Everything that a HOT function calls is inlined into it, except what is RARE.
-#define HOT __attribute__((flatten))
+// HOT functions lie together with the gate, in few pages. Everything that one calls is inlined into it,
+// except what is RARE.
+#define HOT __attribute__((hot, flatten, aligned(64)))
 #define RARE __attribute__((cold, noinline))
 
 // The driver's own code pushes ours out of the caches, so a call pays for each jump and line that it takes.

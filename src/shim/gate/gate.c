@@ -285,7 +285,7 @@ struct departure {
     uintptr_t calls_again;
 };
 
-struct departure gate_leave(struct gate_frame *frame, uintptr_t result)
+HOT struct departure gate_leave(struct gate_frame *frame, uintptr_t result)
 {
     const struct gate_slot *slot = frame->slot;
     bool is_nested = frame->thread == &nested;

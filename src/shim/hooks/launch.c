@@ -70,15 +70,16 @@ RARE static CUresult note_launch(CUresult result, CUfunction kernel, size_t limi
         return note_launch(launch, kernel, limit_before);                                                    \
     } while (0)
 
-CUresult hook_launch(CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                     unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream,
-                     void **parameters, void **extra)
+HOT CUresult hook_launch(CUfunction kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                         CUstream stream, void **parameters, void **extra)
 {
     WATCHED(REAL(hook_launch)(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
                               parameters, extra));
 }
 
-CUresult hook_launch_configured(const void *configuration, CUfunction kernel, void **parameters, void **extra)
+HOT CUresult hook_launch_configured(const void *configuration, CUfunction kernel, void **parameters,
+                                    void **extra)
 {
     WATCHED(REAL(hook_launch_configured)(configuration, kernel, parameters, extra));
 }

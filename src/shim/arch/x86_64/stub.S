@@ -45,7 +45,7 @@
     mov SLOT_HOOK_OFFSET(%r11), %rax
 .endm
 
-    .text
+    .section .text.hot, "ax", @progbits
 
 // Reached by a jump, with the slot in r11 and all else as the caller left it.
     .globl gate_call
@@ -217,6 +217,7 @@ stub_\name:
     frequent_query cuCtxGetDevice_v2
     frequent_query cuDevicePrimaryCtxGetState
 
+    .text
     .globl gate_spare_stubs
     .hidden gate_spare_stubs
     .type gate_spare_stubs, @function
