@@ -108,7 +108,7 @@ def test_three_servers_with_room_for_one(lab):
             assert answers[server] == alone[kind][0]
             runners[kind] = runner_of(server)
     ask_in_turn_and_at_once(answers, ROUNDS)
-    # For the pinning of host copies, which takes GPU memory too.
+    # Until no switch is under way, since top and nvidia-smi are read one after the other.
     time.sleep(2)
     check_top(lab, runners.values())
 
