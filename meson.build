@@ -37,7 +37,8 @@ endforeach
 
 # An allocation passes a dozen small functions in these files, and inlining them saves a quarter of its cost.
 # The rest has assembly that link-time optimisation would break, and other compilers need a special linker.
-across_files = cc.get_id() == 'gcc' ? ['-flto=auto'] : []
+# Gathering two counters into a vector takes more instructions than adding to each.
+across_files = cc.get_id() == 'gcc' ? ['-flto=auto', '-fno-tree-slp-vectorize'] : []
 tracking = static_library('tracking', tracking_sources,
   include_directories: includes,
   dependencies: cuda_headers,

@@ -152,7 +152,7 @@ HOT CUresult hook_free_async(CUdeviceptr address, CUstream stream)
 {
     CUgraph graph = stream_capturing_graph(track_explicit_stream(stream));
     if (!graph)
-        return track_free(pool_blocks_contain(address) ? free_movable : gate_current.slot->target,
+        return track_free(SELDOM(pool_blocks_contain(address)) ? free_movable : gate_current.slot->target,
                           SPACE_DEVICE, address, stream, FREE_ORDERED);
     CUresult result = REAL(hook_free_async)(address, stream);
     if (!result)

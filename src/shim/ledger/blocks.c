@@ -1,5 +1,6 @@
 #include "ledger/blocks.h"
 
+#include "arch/x86_64/arch.h"
 #include "base/process.h"
 #include "ledger/record.h"
 #include "ledger/short_lock.h"
@@ -66,7 +67,7 @@ RARE static uint32_t new_entry(void)
 
 static inline struct shard *lock_shard(uint64_t address)
 {
-    struct shard *shard = &shards[hash(address) >> (64 - SHARD_BITS)];
+    struct shard *shard = arch_keep_in_register(&shards[hash(address) >> (64 - SHARD_BITS)]);
     short_lock_take(&shard->lock);
     return shard;
 }

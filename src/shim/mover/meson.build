@@ -12,10 +12,9 @@ shim_sources += files(
   'ipc_wire.c',
   'movable.c',
   'mover.c',
-  'pool_blocks.c',
   'sleep_file.c',
   'stack_limit.c',
   'survey.c',
   'workspace.c',
 )
-tracking_sources += files('ipc_events.c')
+tracking_sources += files('ipc_events.c', 'pool_blocks.c')

@@ -16,6 +16,13 @@
 #define ARCH_UNWIND_ACCESSORS "_Ux86_64_get_accessors"
 #define ARCH_UNWIND_LOCAL_SPACE "_ULx86_64_local_addr_space"
 
+// For an element of an array, whose address gcc would otherwise work out again for each field.
+static inline void *arch_keep_in_register(void *pointer)
+{
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
+
 static inline void arch_spin_pause(void)
 {
     __builtin_ia32_pause();

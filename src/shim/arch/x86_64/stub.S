@@ -39,10 +39,22 @@
     je \withdraw
     mov gate_current@gottpoff(%rip), %rax
     mov %r11, %fs:(%rax)
-    mov \return_address, %r11
-    mov %r11, %fs:8(%rax)
-    mov (%r10), %r11
+    mov \return_address, %r10
+    mov %r10, %fs:8(%rax)
     mov SLOT_HOOK_OFFSET(%r11), %rax
+.endm
+
+// What gate_leave does after a call that needed no frame.
+.macro call_and_leave
+    call *%rax
+    pop %r10
+    .cfi_adjust_cfa_offset -8
+    mov (%r10), %r11
+    cmpl $SLOT_CLASS_WORK + 1, SLOT_CLASS_OFFSET(%r11)
+    adcq $0, THREAD_WORK_DONE_OFFSET(%r10) // only work leaves a carry
+    movq $0, (%r10)
+    ret
+    .cfi_adjust_cfa_offset 8
 .endm
 
     .section .text.hot, "ax", @progbits
@@ -68,24 +80,13 @@ gate_call:
     cmpl $SLOT_CLASS_FORBIDS_SLEEP, SLOT_CLASS_OFFSET(%r11)
     je .Lask_gate
 
-    // PyTorch makes nine queries for each launch, so these take no jump and have their own gate_leave.
     push %r10
     .cfi_adjust_cfa_offset 8
-    .cfi_remember_state
     enter_gate .Lwithdraw, .Lhooked
-.Lchosen:
-    call *%rax
-    pop %r10
-    .cfi_adjust_cfa_offset -8
-    mov (%r10), %r11
-    cmpl $SLOT_CLASS_WORK + 1, SLOT_CLASS_OFFSET(%r11)
-    adcq $0, THREAD_WORK_DONE_OFFSET(%r10) // only work leaves a carry
-    movq $0, (%r10)
-    ret
-    .cfi_restore_state
+    call_and_leave
 .Lhooked:
     choose_hook .Lwithdraw, 8(%rsp)
-    jmp .Lchosen
+    call_and_leave
 .Lwithdraw:
     movq $0, (%r10)
     pop %r10
