@@ -18,18 +18,26 @@ static void await_zero(const unsigned *count)
         clock_pause(MILLISECOND / 10);
 }
 
+// Returns whether a fork is under way.
+static bool count_scan(void)
+{
+    __atomic_fetch_add(&scans, 1, __ATOMIC_SEQ_CST);
+    return __atomic_load_n(&forks, __ATOMIC_SEQ_CST);
+}
+
+RARE static void let_forks_finish(void)
+{
+    uint64_t deadline = clock_now() + PATIENCE;
+    do {
+        __atomic_fetch_sub(&scans, 1, __ATOMIC_SEQ_CST);
+        await_zero(&forks);
+    } while (count_scan() && clock_now() < deadline);
+}
+
 void library_scan_begin(void)
 {
-    if (own_scans++)
-        return;
-    for (uint64_t deadline = 0;;) {
-        __atomic_fetch_add(&scans, 1, __ATOMIC_SEQ_CST);
-        if (!__atomic_load_n(&forks, __ATOMIC_SEQ_CST) || (deadline && clock_now() >= deadline))
-            return;
-        __atomic_fetch_sub(&scans, 1, __ATOMIC_SEQ_CST);
-        deadline = deadline ? deadline : clock_now() + PATIENCE;
-        await_zero(&forks);
-    }
+    if (own_scans++ == 0 && count_scan())
+        let_forks_finish();
 }
 
 void library_scan_end(void)

@@ -1,3 +1,4 @@
 driver_common_sources = files('checkpoint_support.c', 'nvml_library.c')
-shim_sources += driver_common_sources + files('driver.c', 'library.c', 'loaded_modules.c', 'nvml.c')
+shim_sources += driver_common_sources + files('driver.c', 'library.c', 'nvml.c')
+tracking_sources += files('loaded_modules.c')
 command_sources += driver_common_sources + files('survey.c')

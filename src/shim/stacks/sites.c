@@ -105,12 +105,16 @@ static uint64_t mix(uint64_t hash, uint64_t word)
 static uint32_t *bucket_of(const struct site_key *key)
 {
     uint64_t hash = key->kind;
-    if (key->python)
+    if (key->python) {
         for (unsigned i = 0; i < key->python->depth; i++)
             hash = mix(hash, frame_id(key->python, i));
-    else
-        for (unsigned i = 0; i < key->depth; i++)
-            hash = mix(hash, (uintptr_t)key->frames[i]);
+    } else {
+        // Two at a time, which halves the steps that must wait for each other.
+        for (unsigned i = 0; i + 1 < key->depth; i += 2)
+            hash = mix(hash, 3 * (uintptr_t)key->frames[i] + (uintptr_t)key->frames[i + 1]);
+        if (key->depth % 2)
+            hash = mix(hash, (uintptr_t)key->frames[key->depth - 1]);
+    }
     return &sites.buckets[hash * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
 }
 
@@ -235,7 +239,7 @@ __attribute__((noinline)) static uint32_t python_site(void *caller, struct site_
 }
 
 // Not inlined: its large frame and its loops would spread out the path of a block that gets no stack.
-__attribute__((noinline)) uint32_t sites_of_kind(void *caller, unsigned kind, unsigned flags)
+__attribute__((noinline, flatten)) uint32_t sites_of_kind(void *caller, unsigned kind, unsigned flags)
 {
     uint32_t id = 0;
     if (options.stacks != STACKS_OFF && !(flags & SITE_CALLER_ONLY)) {
@@ -288,7 +292,7 @@ void sites_attribute(struct record_block *block, void *caller)
     if (need == STACK_BY_CHANCE)
         block->flags |= BLOCK_SAMPLED;
     // With the driver's pools as its back end, that allocator has no segments.
-    if (entry(block->site)->flags & SITE_SEGMENT && (block->kind == BLOCK_PLAIN || block->kind == BLOCK_VMM))
+    if ((block->kind == BLOCK_PLAIN || block->kind == BLOCK_VMM) && entry(block->site)->flags & SITE_SEGMENT)
         block->flags |= BLOCK_SEGMENT;
 }
 

@@ -32,32 +32,34 @@ struct accessors {
 static walk_function *walk;
 static PER_THREAD uintptr_t walk_frame, readable_page;
 
-static bool is_readable(uintptr_t address)
+#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
+
+RARE UNSANITIZED static int read_if_mapped(uintptr_t address, uintptr_t *value)
 {
-    // Every walk reads the registers that it has saved on the stack, and that must cost no system call.
-    if (address >= (uintptr_t)__builtin_frame_address(0) && address < walk_frame)
-        return true;
-    if (readable_page && address - readable_page <= PAGE_BYTES - sizeof address)
-        return true;
-    bool was_read = arch_word_is_readable(address);
-    if (was_read)
+    if (!readable_page || address - readable_page > PAGE_BYTES - sizeof address) {
+        if (address < PAGE_BYTES || !arch_word_is_readable(address))
+            return UNWIND_BAD_ADDRESS;
         readable_page = address - address % PAGE_BYTES;
-    return was_read;
+    }
+    *value = *(uintptr_t *)address;
+    return 0;
 }
 
 // libunwind's own version tests an address by writing it to a pipe. Once the server has closed all
 // descriptors and reused the numbers, that would read, write and close the server's files.
-__attribute__((no_sanitize("address", "thread", "undefined"))) static int
-access_memory(void *space, uintptr_t address, uintptr_t *value, int writes, void *argument)
+UNSANITIZED static int access_memory(void *space, uintptr_t address, uintptr_t *value, int writes,
+                                     void *argument)
 {
     (void)space;
     (void)argument;
-    if (writes)
+    // Every walk reads the registers that it has saved on the stack, and that must cost no system call.
+    bool is_in_own_frames = address >= (uintptr_t)__builtin_frame_address(0) && address < walk_frame;
+    if (SELDOM(writes))
         *(uintptr_t *)address = *value;
-    else if (address >= PAGE_BYTES && is_readable(address))
+    else if (is_in_own_frames)
         *value = *(uintptr_t *)address;
     else
-        return UNWIND_BAD_ADDRESS;
+        return read_if_mapped(address, value);
     return 0;
 }
 
