@@ -243,6 +243,8 @@ class Lab:
     def __init__(self, build, on_gpu):
         self.build = build
         self.on_gpu = on_gpu
+        # Asked now, because the answer takes a context, and the test may leave no room for one.
+        self._gpu_lists_pids = on_gpu and gpu_lists_pids()
         self.shim = build / "libvacate.so"
         self.command = build / "vacate"
         self.sanitizers = sanitizers_of(build)
@@ -304,7 +306,7 @@ class Lab:
             return sum(
                 sum(used) for owner, *used in SIM_TENANT.iter_unpack(state) if owner == pid and is_alive(pid)
             )
-        if gpu_lists_pids():
+        if self._gpu_lists_pids:
             rows = nvidia_smi("--query-compute-apps=pid,used_memory")
             return sum(int(used) for owner, used in rows if owner == str(pid)) * MIB
         return sum(int(used) for (used,) in nvidia_smi("--query-gpu=memory.used")) * MIB
