@@ -1,10 +1,10 @@
 """What a sleep and a wake cost, and what being ready for a fast one costs."""
 
-import math
 import os
 import statistics
 import time
 
+from bench import paired
 from gpu.helpers import ModelServer
 from scenario.helpers import SLEEP_PATHS
 
@@ -43,16 +43,16 @@ def sleep(lab, options):
 
 
 def print_speeds(mode, speeds):
-    for side, each in speeds.items():
+    for side, servers in speeds.items():
+        each = [statistics.median(rounds) for rounds in servers]
         listed = ", ".join(f"{one:.1f}" for one in each)
         print(f"  {mode:<6} {side:<11} {statistics.mean(each):6.1f}   of {listed}")
-    bare, ours = map(statistics.mean, speeds.values())
-    error = math.sqrt(sum(statistics.variance(each) / len(each) for each in speeds.values())) / bare
-    print(f"  {mode:<6} {ours / bare:.3f}x, standard error {error:.3f}   target 0.99x")
+    reference, ours = speeds.values()
+    print(f"  {mode:<6} {paired.describe(zip(ours, reference, strict=True))}   target 0.99x")
 
 
 def time_servers(lab, sides):
-    """For each of a batch of new servers: its side, and its median speed in each mode."""
+    """For each of a batch of new servers: its side, and in each mode its speed by round."""
     side_of = {ModelServer(lab, **how): side for _ in range(SERVERS_A_SIDE) for side, how in sides.items()}
     for server in side_of:
         server.get("/infer")
@@ -61,7 +61,7 @@ def time_servers(lab, sides):
     rounds = [{server: server.get("/speed") for server in side_of} for _ in range(SPEED_ROUNDS)]
     for server, side in side_of.items():
         server.process.kill()
-        yield side, {mode: statistics.median(answers[server][mode] for answers in rounds) for mode in MODES}
+        yield side, {mode: [answers[server][mode] for answers in rounds] for mode in MODES}
 
 
 def tokens(lab, _options):
