@@ -13,9 +13,8 @@ static bool try_entry(const char *bytes, size_t size)
     for (int slot = 0; slot < ENTRY_RESOURCES; slot++) {
         uint64_t id = entry.head.resources[slot].id;
         // A reader adds up the figures of many entries.
-        REQUIRE((entry.head.resources[slot].reserved | entry.body.wanted[slot] | entry.body.held[slot]) >>
-                    50 ==
-                0);
+        uint64_t reserved = entry_reserved(&entry, slot, entry.body.heartbeat);
+        REQUIRE((reserved | entry.body.wanted[slot] | entry.body.held[slot]) >> 50 == 0);
         REQUIRE(id ? entry_find(&entry, id) >= 0 && entry_find(&entry, id) <= slot
                    : entry_find(&entry, id) == -1);
     }

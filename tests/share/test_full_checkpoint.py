@@ -1,5 +1,6 @@
 """A checkpoint needs some free GPU memory, and one that lacks it is the process's last."""
 
+import signal
 import time
 
 import pytest
@@ -45,6 +46,62 @@ def test_a_wake_leaves_room_for_the_checkpoint_that_it_asks_for(lab):
     hold.release()
     waker.expect()
     assert not holder.has_context() and not holder.warnings()
+
+
+def holder_of_an_array(lab, **options):
+    """It has nothing to give but its context, and beside it 152 MiB are free."""
+    holder = Member(lab, **options)
+    fill_gpu(lab, 2200)
+    holder.do("array 2048")
+    settle(holder)
+    return holder
+
+
+def release_and_check(hold, holder, *takers):
+    # For them to take all that they are going to.
+    time.sleep(0.5)
+    hold.release()
+    for taker in takers:
+        taker.expect()
+    assert not holder.has_context() and not holder.warnings()
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize(
+    "command", ["idle_pool 1024", "take 512 4 plain", "take 512 1 plain", "take 512 4 vmm"]
+)
+def test_a_load_in_many_blocks_leaves_room_for_the_checkpoint_that_it_asks_for(lab, command):
+    hold, newcomer = Hold(lab, "CHECKPOINT"), Member(lab)
+    holder = holder_of_an_array(lab, env=hold.env)
+    newcomer.send(command)
+    hold.await_arrival(holder.process)
+    release_and_check(hold, holder, newcomer)
+
+
+@pytest.mark.sim_only
+def test_a_bystander_leaves_room_for_a_checkpoint(lab):
+    hold, newcomer, bystander = Hold(lab, "CHECKPOINT"), Member(lab), Member(lab, sleep_context="keep")
+    holder = holder_of_an_array(lab, env=hold.env)
+    # The holder is then the only one that can give so much.
+    newcomer.send("take 1024 1024 vmm")
+    hold.await_arrival(holder.process)
+    # Its worker has to have read the notice.
+    time.sleep(0.5)
+    bystander.send("take 512 4 vmm")
+    release_and_check(hold, holder, newcomer, bystander)
+
+
+@pytest.mark.sim_only
+def test_a_member_that_is_stopped_in_its_checkpoint_keeps_no_free_memory(lab):
+    hold, newcomer = Hold(lab, "CHECKPOINT"), Member(lab)
+    holder = holder_of_an_array(lab, env=hold.env)
+    newcomer.send("take 320 320 vmm")
+    hold.await_arrival(holder.process)
+    holder.process.send_signal(signal.SIGSTOP)
+    newcomer.expect()
+    holder.process.send_signal(signal.SIGCONT)
+    hold.release()
+    check_and_finish(newcomer, holder)
 
 
 @pytest.mark.sim_only

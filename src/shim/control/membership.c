@@ -222,7 +222,8 @@ static uint64_t promised_to_others(const struct neighbours *neighbours)
         int slot = entry_find(other, membership.gpu_id);
         bool gathers = other->body.flags & MEMBER_GATHERS && !entry_is_silent(other, neighbours->read_at);
         if (slot >= 0)
-            bytes += larger(other->head.resources[slot].reserved, gathers ? other->body.wanted[slot] : 0);
+            bytes += larger(entry_reserved(other, slot, neighbours->read_at),
+                            gathers ? other->body.wanted[slot] : 0);
     }
     return bytes;
 }

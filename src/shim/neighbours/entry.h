@@ -81,6 +81,7 @@ struct entry_body {
     } answered;
     // When its figures were last known to be right. It is kept up only while another member is blocked.
     uint64_t confirmed_at;
+    uint64_t checkpoint_room; // to be left free while its context leaves
 };
 
 struct entry {
@@ -97,6 +98,8 @@ bool entry_decode(const char *bytes, size_t size, struct entry *entry);
 
 // Whether its process has not been heard from for seconds, and so is stopped or frozen.
 bool entry_is_silent(const struct entry *entry, uint64_t now);
+// What others must leave free for it. A stopped member's checkpoint is not worth holding anyone up for.
+uint64_t entry_reserved(const struct entry *entry, int slot, uint64_t now);
 // Whether it shares this GPU with us.
 bool entry_shares(const struct entry *entry, uint64_t id);
 

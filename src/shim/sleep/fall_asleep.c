@@ -12,6 +12,7 @@
 #include "mover/mover.h"
 #include "mover/stack_limit.h"
 #include "neighbours/helper_client.h"
+#include "neighbours/queue.h"
 #include "neighbours/restores.h"
 #include "reclaim/claim.h"
 #include "reclaim/digest_loader.h"
@@ -148,8 +149,12 @@ static struct result leave_gpu(const struct sleep_request *request, bool has_hel
 
     uint64_t checkpointed = contexts_stay ? 0 : subtract_or_zero(footprint_held(), plan.device_bytes);
     result = host_memory_reserve(plan.host_bytes + checkpointed);
-    if (is_done(&result))
+    if (is_done(&result)) {
+        // Before anything is freed, since a neighbour that waits takes room as it appears.
+        queue_set_checkpoint_room(contexts_stay ? 0 : CHECKPOINT_AMPLE_FREE);
         result = move_and_checkpoint(request, contexts_stay, plan.device_bytes);
+        queue_set_checkpoint_room(0);
+    }
     host_memory_release();
     return result;
 }
