@@ -230,8 +230,11 @@ class Process:
 
     def kill(self):
         """SIGKILL the program and whatever it started."""
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self.pid, signal.SIGKILL)
+        # Pids come round within a run, though not while a group of that number has members.
+        is_anothers_pid = self.popen.returncode is not None and Path(f"/proc/{self.pid}").exists()
+        if not is_anothers_pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
         self.popen.wait()
         self._close_stdin()
         self._read_to_end()
