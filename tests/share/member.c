@@ -113,12 +113,24 @@ static void graph(void)
     answer(result ? result : cuStreamSynchronize(stream));
 }
 
-/* A launch that grows local memory by gigabytes. */
+static CUresult launch_configured(CUfunction kernel, uint32_t value)
+{
+    const CUlaunchConfig shape = {
+        .gridDimX = 1, .gridDimY = 1, .gridDimZ = 1, .blockDimX = 1, .blockDimY = 1, .blockDimZ = 1};
+    void *parameters[] = {&scratch, &(uint64_t){1}, &value, &(uint64_t){0}};
+    return cuLaunchKernelEx(&shape, kernel, parameters, NULL);
+}
+
+/* large_frame [0 0 configured]: a launch that grows local memory by gigabytes. */
 static void large_frame(void)
 {
-    CUresult result = launch_fill_with_large_frame(&kernels, NULL, scratch, 1, 7);
+    const uint32_t value = 7;
+    /* Also because the first work after a pause does without the gate's shortcuts. */
+    CHECK(cuMemsetD32(scratch, 0, 1));
+    CUresult result = *arguments.word ? launch_configured(kernels.fill_with_large_frame, value)
+                                      : launch_fill_with_large_frame(&kernels, NULL, scratch, 1, value);
     if (!result)
-        EXPECT_FILLED(scratch, 1, 7);
+        EXPECT_FILLED(scratch, 1, value);
     answer(result);
 }
 

@@ -207,10 +207,15 @@ def test_a_first_context_finds_room(lab):
     check_and_finish(newcomer, holder)
 
 
-@pytest.mark.parametrize("command", ["large_frame", "stack_limit 16384"])
-def test_local_memory_finds_room(lab, command):
-    # Arrays leave with the context, which costs the simulator nothing.
+@pytest.mark.parametrize("is_repeated", [False, True])
+@pytest.mark.parametrize("command", ["large_frame", "large_frame 0 0 configured", "stack_limit 16384"])
+def test_local_memory_finds_room(lab, command, is_repeated):
     holder, newcomer = Member(lab), Member(lab)
+    # A kernel that has run before takes another way through the gate.
+    if is_repeated:
+        newcomer.do(command)
+        newcomer.do("stack_limit 1024")
+    # Arrays leave with the context, which costs the simulator nothing.
     holder.do(f"array {LARGE_MIB // 2}")
     holder.do(f"array {LARGE_MIB // 2}")
     fill_gpu(lab, 64)

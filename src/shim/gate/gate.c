@@ -8,6 +8,7 @@
 #include "driver/nvml_types.h"
 #include "gate/closing.h"
 #include "gate/giving_way.h"
+#include "gate/known_kernels.h"
 #include "gate/threads.h"
 #include "gate/worker_wakeup.h"
 
@@ -33,6 +34,7 @@ _Static_assert(offsetof(struct gate_call, slot) == 0 && offsetof(struct gate_cal
                "see stub.S");
 
 struct gate_slot gate_spare_slots[SPARE_SLOT_COUNT];
+const void *gate_known_kernels[1 << KNOWN_KERNEL_BITS];
 PER_PROCESS bool gate_hooks_enabled;
 PER_THREAD struct gate_call gate_current;
 
@@ -285,7 +287,7 @@ struct departure {
     uintptr_t calls_again;
 };
 
-HOT struct departure gate_leave(struct gate_frame *frame, uintptr_t result)
+struct departure gate_leave(struct gate_frame *frame, uintptr_t result)
 {
     const struct gate_slot *slot = frame->slot;
     bool is_nested = frame->thread == &nested;

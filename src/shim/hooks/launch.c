@@ -3,29 +3,19 @@
 #include "base/lock.h"
 #include "driver/driver.h"
 #include "gate/gate.h"
+#include "gate/known_kernels.h"
 #include "ledger/record.h"
 #include "reclaim/claim.h"
 #include "stacks/sites.h"
 
 #include <pthread.h>
 
-enum {
-    SEEN_BITS = 12
-};
-
-// Kernels that have been watched. One that another pushes out is only watched again.
-static CUfunction seen[1 << SEEN_BITS];
 static PER_PROCESS pthread_mutex_t lock;
-
-static CUfunction *place_of(CUfunction kernel)
-{
-    return &seen[(uintptr_t)kernel * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SEEN_BITS)];
-}
 
 // A launch that is only captured takes no memory.
 static bool needs_watching(CUfunction kernel)
 {
-    return SELDOM(__atomic_load_n(place_of(kernel), __ATOMIC_RELAXED) != kernel) && !claim_capture_is_open();
+    return SELDOM(!gate_knows_kernel(kernel)) && !claim_capture_is_open();
 }
 
 // 0 if the thread has no context.
@@ -42,7 +32,7 @@ RARE static CUresult note_launch(CUresult result, CUfunction kernel, size_t limi
 {
     if (result)
         return result;
-    __atomic_store_n(place_of(kernel), kernel, __ATOMIC_RELAXED);
+    gate_note_known_kernel(kernel);
     size_t limit = stack_limit();
     if (limit <= limit_before)
         return result;

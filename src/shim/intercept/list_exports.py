@@ -70,7 +70,7 @@ def main(output: str, header_folder: str, *sources: str) -> None:
     text = "".join(Path(source).read_text() for source in sources)
     for name in re.findall(r'"((?:cu[A-Z]|nvml)\w+)"', text):
         functions.setdefault(name, True)
-    own_stubs = re.findall(r"frequent_query (cu\w+)", text)
+    own_stubs = re.findall(r"frequent_\w+ (cu\w+)", text)
     Path(output).write_text(
         "".join(
             f"EXPORT({name}, {int(stack)}, {'OWN_STUB' if name in own_stubs else 'PLAIN_STUB'})\n"

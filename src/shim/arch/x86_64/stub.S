@@ -24,14 +24,16 @@
     jne \otherwise
 .endm
 
-// Puts the call in flight, with the thread on top of the stack as its marker, and leaves what to call in rax.
+// Puts the call in flight, with the thread on top of the stack as its marker.
 .macro enter_gate withdraw, hooked
     mov %rsp, THREAD_MARKER_OFFSET(%r10)
     mov %r11, (%r10)
     cmpq $0, gate_words(%rip)
     jne \withdraw
+    .ifnb \hooked
     cmpq $0, SLOT_HOOK_OFFSET(%r11)
     jne \hooked
+    .endif
 .endm
 
 .macro choose_hook withdraw, return_address
@@ -44,17 +46,74 @@
     mov SLOT_HOOK_OFFSET(%r11), %rax
 .endm
 
+// Ends the call in flight, with the slot in r11 and the thread in r10.
+.macro count_and_land
+    cmpl $SLOT_CLASS_WORK + 1, SLOT_CLASS_OFFSET(%r11)
+    adcq $0, THREAD_WORK_DONE_OFFSET(%r10) // only work leaves a carry
+    movq $0, (%r10)
+.endm
+
 // What gate_leave does after a call that needed no frame.
 .macro call_and_leave
     call *%rax
     pop %r10
     .cfi_adjust_cfa_offset -8
     mov (%r10), %r11
-    cmpl $SLOT_CLASS_WORK + 1, SLOT_CLASS_OFFSET(%r11)
-    adcq $0, THREAD_WORK_DONE_OFFSET(%r10) // only work leaves a carry
-    movq $0, (%r10)
+    count_and_land
     ret
     .cfi_adjust_cfa_offset 8
+.endm
+
+// Completes the frame, with all that gate_enter and a second attempt need. rsp must be at its start.
+.macro save_arguments
+    mov %rdi, (%rsp)
+    mov %rsi, 8(%rsp)
+    mov %rdx, 16(%rsp)
+    mov %rcx, 24(%rsp)
+    mov %r8, 32(%rsp)
+    mov %r9, 40(%rsp)
+    movq %xmm0, 48(%rsp)
+    movq %xmm1, 56(%rsp)
+    movq $0, FRAME_RETRIES_OFFSET(%rsp)
+.endm
+
+.macro copy_stack_words count
+    .set offset, 8 + 8 * \count
+    .rept \count
+    push offset(%rbp)
+    .set offset, offset - 8
+    .endr
+.endm
+
+// Only where there may be any: on a coroutine's small stack, the words above may be unmapped.
+.macro copy_stack_arguments
+    cmpb $0, SLOT_STACK_ARGUMENTS_OFFSET(%r11)
+    je 9f
+    copy_stack_words COPIED_WORDS
+9:
+.endm
+
+// What gate_leave does after a call with a frame that succeeds. It still gets one that fails, for a retry.
+.macro call_and_leave_frame
+    call *%rax
+    test %eax, %eax
+    jnz .Lleave
+    mov -8(%rbp), %r11
+    mov -16(%rbp), %r10
+    count_and_land
+    .cfi_remember_state
+    leave
+    .cfi_def_cfa %rsp, 8
+    .cfi_restore %rbp
+    ret
+    .cfi_restore_state
+.endm
+
+.macro withdraw_from_frame
+    movq $0, (%r10)
+    leave
+    .cfi_def_cfa %rsp, 8
+    .cfi_restore %rbp
 .endm
 
     .section .text.hot, "ax", @progbits
@@ -75,10 +134,10 @@ gate_call:
     cmpl $SLOT_CLASS_LOCAL, SLOT_CLASS_OFFSET(%r11)
     je .Llocal
     load_thread .Lask_gate
-    cmpw $0, SLOT_STACK_ARGUMENTS_OFFSET(%r11) // and the next byte
-    jne .Lneeds_frame
     cmpl $SLOT_CLASS_FORBIDS_SLEEP, SLOT_CLASS_OFFSET(%r11)
     je .Lask_gate
+    cmpw $0, SLOT_STACK_ARGUMENTS_OFFSET(%r11) // and the next byte
+    jne .Lneeds_frame
 
     push %r10
     .cfi_adjust_cfa_offset 8
@@ -99,36 +158,27 @@ gate_call:
     jmp *%rax
 
 .Lneeds_frame:
-    cmpb $0, SLOT_RETRIED_OFFSET(%r11)
-    jne .Lask_gate
-    .cfi_remember_state
     open_frame
     push %r11
     push %r10
     enter_gate .Lwithdraw_from_frame, .Lhooked_in_frame
-    jmp .Lpassed
+.Lpassed_in_frame:
+    sub $FRAME_SIZE - 16, %rsp
+    save_arguments
+    copy_stack_arguments
+    call_and_leave_frame
 .Lhooked_in_frame:
     choose_hook .Lwithdraw_from_frame, 8(%rbp)
-    jmp .Lpassed
+    jmp .Lpassed_in_frame
 .Lwithdraw_from_frame:
-    movq $0, (%r10)
-    leave
-    .cfi_restore_state
+    withdraw_from_frame
 #endif
 
 .Lask_gate:
     open_frame
     sub $FRAME_SIZE, %rsp
-    mov %rdi, (%rsp)
-    mov %rsi, 8(%rsp)
-    mov %rdx, 16(%rsp)
-    mov %rcx, 24(%rsp)
-    mov %r8, 32(%rsp)
-    mov %r9, 40(%rsp)
-    movq %xmm0, 48(%rsp)
-    movq %xmm1, 56(%rsp)
+    save_arguments
     mov %r11, -8(%rbp)
-    movq $0, FRAME_RETRIES_OFFSET(%rsp)
 .Lenter:
     mov %rsp, %rdi
     mov 8(%rbp), %rsi
@@ -144,21 +194,12 @@ gate_call:
     movq 48(%rsp), %xmm0
     movq 56(%rsp), %xmm1
     mov -8(%rbp), %r11
-.Lpassed:
-    // Only where there may be any: on a coroutine's small stack, the words above may be unmapped.
-    cmpb $0, SLOT_STACK_ARGUMENTS_OFFSET(%r11)
-    je .Lcall
-    .set offset, 8 + 8 * COPIED_WORDS
-    .rept COPIED_WORDS
-    push offset(%rbp)
-    .set offset, offset - 8
-    .endr
-.Lcall:
+    copy_stack_arguments
     call *%rax
 
     cmpq $0, -16(%rbp)
     je .Lreturn
-    // After the shortcut only the frame's last two words are there, and gate_leave then reads no others.
+.Lleave:
     lea -FRAME_SIZE(%rbp), %rdi
     mov %rax, %rsi
     call gate_leave
@@ -175,9 +216,9 @@ gate_call:
     .cfi_endproc
     .size gate_call, . - gate_call
 
-// The export of a query that PyTorch makes ten times for each launch. Its own copy of the shortcut saves a jump
-// and a cache line, and gives the processor a call with only one target to predict.
-.macro frequent_query name
+// The calls that PyTorch makes most have exports with their own copy of the shortcut. That saves jumps and cache
+// lines, and gives the processor a call with only one target to predict.
+.macro begin_own_stub name
     .globl \name, stub_\name
     .hidden stub_\name
     .type \name, @function
@@ -187,13 +228,27 @@ stub_\name:
     .cfi_startproc
     endbr64
     lea slot_\name(%rip), %r11
-#ifndef __SANITIZE_THREAD__
+.endm
+
+.macro end_own_stub name
+    jmp gate_call
+    .cfi_endproc
+    .size \name, . - \name
+.endm
+
+.macro load_target_and_thread class, otherwise
     mov SLOT_TARGET_OFFSET(%r11), %rax
     test %rax, %rax
-    jz 2f
-    cmpl $SLOT_CLASS_QUERY, SLOT_CLASS_OFFSET(%r11)
-    jne 2f
-    load_thread 2f
+    jz \otherwise
+    cmpl $\class, SLOT_CLASS_OFFSET(%r11)
+    jne \otherwise
+    load_thread \otherwise
+.endm
+
+.macro frequent_query name
+    begin_own_stub \name
+#ifndef __SANITIZE_THREAD__
+    load_target_and_thread SLOT_CLASS_QUERY, 2f
     push %r10
     .cfi_adjust_cfa_offset 8
     .cfi_remember_state
@@ -208,15 +263,39 @@ stub_\name:
     pop %r10
     .cfi_adjust_cfa_offset -8
 #endif
-2:  jmp gate_call
-    .cfi_endproc
-    .size \name, . - \name
+2:  end_own_stub \name
+.endm
+
+// A known kernel goes past the hook. The number of words is even, which keeps the stack aligned.
+.macro frequent_launch name, kernel, stack_words
+    begin_own_stub \name
+#ifndef __SANITIZE_THREAD__
+    movabs $KNOWN_KERNEL_FACTOR, %rax
+    imul \kernel, %rax
+    shr $64 - KNOWN_KERNEL_BITS, %rax
+    lea gate_known_kernels(%rip), %r10
+    cmp \kernel, (%r10, %rax, 8)
+    jne 2f
+    load_target_and_thread SLOT_CLASS_WORK, 2f
+    open_frame
+    push %r11
+    push %r10
+    enter_gate 1f
+    sub $FRAME_SIZE - 16, %rsp
+    save_arguments
+    copy_stack_words \stack_words
+    call_and_leave_frame
+1:  withdraw_from_frame
+#endif
+2:  end_own_stub \name
 .endm
 
     // list_exports.py reads these lines.
     frequent_query cuCtxGetDevice
     frequent_query cuCtxGetDevice_v2
     frequent_query cuDevicePrimaryCtxGetState
+    frequent_launch cuLaunchKernel, %rdi, 6
+    frequent_launch cuLaunchKernelEx, %rsi, 0
 
     .text
     .globl gate_spare_stubs
