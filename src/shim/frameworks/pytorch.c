@@ -178,13 +178,18 @@ RARE static void forget_tensor(void *address, uint32_t *count)
         RECORD_ADD(*count, UINT32_MAX);
 }
 
+static uint32_t *count_of(uint32_t *recorded, const void *address)
+{
+    return &recorded[(uintptr_t)address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - FILTER_BITS)];
+}
+
 // The totals are exact, so a tensor that gets no stack needs no entry.
 static void note_tensor(void *address, int64_t size, unsigned device, void *caller)
 {
     uint32_t *recorded = RECORD_GET(usual.recorded);
     if (SELDOM(!recorded))
         return;
-    uint32_t *count = &recorded[(uintptr_t)address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - FILTER_BITS)];
+    uint32_t *count = count_of(recorded, address);
     enum stack_need need = size > 0 ? sampling_decide_tensor(&usual.sampler, (uint64_t)size) : STACK_NONE;
     if (SELDOM(need != STACK_NONE))
         record_tensor(address, (uint64_t)size, device, need, caller, count);
@@ -207,20 +212,51 @@ RARE static struct route find_route(void *caller, bool is_on_gpu)
     return (struct route){binding.target, record.header->tensors};
 }
 
-EXPORTED HOT void REPORT_TENSOR(void *address, int64_t size, size_t in_use, size_t reserved,
-                                struct device device)
+static bool is_on_gpu(struct device device)
 {
-    void *caller = __builtin_return_address(0);
+    return device.type == DEVICE_CUDA && (uint8_t)device.index < RECORD_MAX_DEVICES;
+}
+
+static void set_totals(struct record_tensors *totals, size_t in_use, size_t reserved)
+{
+    RECORD_SET(totals->in_use_bytes, in_use);
+    RECORD_SET(totals->reserved_bytes, reserved);
+}
+
+__attribute__((noinline)) static void report_in_full(void *address, int64_t size, size_t in_use,
+                                                     size_t reserved, struct device device, void *caller)
+{
     unsigned index = (uint8_t)device.index;
-    bool is_on_gpu = device.type == DEVICE_CUDA && index < RECORD_MAX_DEVICES;
-    struct route route = SELDOM(!is_on_gpu || !contains(&usual.callers, caller))
-                             ? find_route(caller, is_on_gpu)
+    struct route route = !is_on_gpu(device) || !contains(&usual.callers, caller)
+                             ? find_route(caller, is_on_gpu(device))
                              : (struct route){usual.target, usual.totals};
     if (route.totals) {
-        RECORD_SET(route.totals[index].in_use_bytes, in_use);
-        RECORD_SET(route.totals[index].reserved_bytes, reserved);
+        set_totals(&route.totals[index], in_use, reserved);
         note_tensor(address, size, index, caller);
     }
     if (route.target)
         route.target(address, size, in_use, reserved, device);
+}
+
+static bool changes_only_totals(const void *address, int64_t size)
+{
+    uint32_t *recorded = RECORD_GET(usual.recorded);
+    if (SELDOM(!recorded))
+        return true;
+    return size > 0 ? sampling_skips_tensor(&usual.sampler, (uint64_t)size)
+                    : !RECORD_GET(*count_of(recorded, address));
+}
+
+// Either way it ends in a jump, so most tensors cost no frame.
+EXPORTED HOT void REPORT_TENSOR(void *address, int64_t size, size_t in_use, size_t reserved,
+                                struct device device)
+{
+    void *caller = __builtin_return_address(0);
+    if (SELDOM(!is_on_gpu(device)) || SELDOM(!contains(&usual.callers, caller)) ||
+        SELDOM(!changes_only_totals(address, size))) {
+        report_in_full(address, size, in_use, reserved, device, caller);
+        return;
+    }
+    set_totals(&usual.totals[(uint8_t)device.index], in_use, reserved);
+    usual.target(address, size, in_use, reserved, device);
 }

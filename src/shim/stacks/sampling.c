@@ -48,7 +48,7 @@ enum stack_need sampling_decide(unsigned kind, uint64_t size)
 }
 
 // A server that makes few tensors can afford a stack for each. One slow batch is only a pause between bursts.
-RARE void sampling_begin_batch(struct tensor_sampler *sampler)
+RARE static void begin_batch(struct tensor_sampler *sampler)
 {
     uint64_t now = clock_now();
     bool is_slow = now - __atomic_exchange_n(&last_batch.began, now, __ATOMIC_RELAXED) >= SECOND;
@@ -57,4 +57,19 @@ RARE void sampling_begin_batch(struct tensor_sampler *sampler)
                options.stacks == STACKS_ALL || take(&used.batches, FIRST_BATCHES) || (is_slow && was_slow));
     RECORD_SET(sampler->random_state, RECORD_GET(sampler->random_state) ^ now);
     RECORD_SET(sampler->left_in_batch, TENSORS_PER_BATCH - 1);
+}
+
+enum stack_need sampling_decide_tensor(struct tensor_sampler *sampler, uint64_t size)
+{
+    int left = RECORD_GET(sampler->left_in_batch);
+    if (left <= 0)
+        begin_batch(sampler);
+    else
+        RECORD_SET(sampler->left_in_batch, left - 1);
+    if (size >= SAMPLE_INTERVAL || RECORD_GET(sampler->takes_all))
+        return STACK_ALWAYS;
+    uint64_t state = RECORD_GET(sampler->random_state);
+    bool is_picked = sampling_picks(&state, size);
+    RECORD_SET(sampler->random_state, state);
+    return is_picked ? STACK_BY_CHANCE : STACK_NONE;
 }

@@ -18,10 +18,8 @@ enum stack_need sampling_decide(unsigned kind, uint64_t size);
 // By chance and not by count, so that a regular pattern of sizes can't hide a site.
 static inline bool sampling_picks(uint64_t *random_state, uint64_t size)
 {
-    uint64_t state = __atomic_load_n(random_state, __ATOMIC_RELAXED) * UINT64_C(6364136223846793005) +
-                     UINT64_C(1442695040888963407);
-    __atomic_store_n(random_state, state, __ATOMIC_RELAXED);
-    return SELDOM((state >> 32) % SAMPLE_INTERVAL < size);
+    *random_state = *random_state * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+    return SELDOM((*random_state >> 32) % SAMPLE_INTERVAL < size);
 }
 
 // Tensors are taken in batches, of which either all get a stack or the usual share. The caller keeps this
@@ -33,16 +31,17 @@ struct tensor_sampler {
     bool takes_all;
 };
 
-void sampling_begin_batch(struct tensor_sampler *sampler);
+enum stack_need sampling_decide_tensor(struct tensor_sampler *sampler, uint64_t size);
 
-static inline enum stack_need sampling_decide_tensor(struct tensor_sampler *sampler, uint64_t size)
+// Decides the usual case, of no stack. If it returns false, sampling_decide_tensor makes the same draw again.
+static inline bool sampling_skips_tensor(struct tensor_sampler *sampler, uint64_t size)
 {
     int left = __atomic_load_n(&sampler->left_in_batch, __ATOMIC_RELAXED);
-    if (SELDOM(left <= 0))
-        sampling_begin_batch(sampler);
-    else
-        __atomic_store_n(&sampler->left_in_batch, left - 1, __ATOMIC_RELAXED);
-    if (SELDOM(size >= SAMPLE_INTERVAL) || SELDOM(__atomic_load_n(&sampler->takes_all, __ATOMIC_RELAXED)))
-        return STACK_ALWAYS;
-    return sampling_picks(&sampler->random_state, size) ? STACK_BY_CHANCE : STACK_NONE;
+    uint64_t state = __atomic_load_n(&sampler->random_state, __ATOMIC_RELAXED);
+    if (SELDOM(left <= 0) || SELDOM(__atomic_load_n(&sampler->takes_all, __ATOMIC_RELAXED)) ||
+        sampling_picks(&state, size))
+        return false;
+    __atomic_store_n(&sampler->left_in_batch, left - 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&sampler->random_state, state, __ATOMIC_RELAXED);
+    return true;
 }
