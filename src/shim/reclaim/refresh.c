@@ -8,7 +8,7 @@
 
 // A synchronize can shrink a pool, and is no work. So refreshes go on for this long after the last work.
 #define SETTLING_TIME (SECOND / 2)
-// A call in a context may have to wait for one of the server's, so a busy server gets few of those.
+// A call in a context and one of the server's hold each other up, so a busy server gets few of those.
 #define BUSY_CONTEXT_INTERVAL (SECOND / 2)
 
 static PER_PROCESS struct {
@@ -19,13 +19,15 @@ static PER_PROCESS struct {
 void refresh_if_stale(uint64_t interval)
 {
     uint64_t now = clock_now(), work_done = gate_work_done();
-    if (work_done != refresh.work_seen) {
+    bool has_worked = work_done != refresh.work_seen;
+    if (has_worked) {
         refresh.work_seen = work_done;
         refresh.settles_at = now + SETTLING_TIME;
     }
     if (refresh.contexts_at >= refresh.settles_at || now - refresh.pools_at < interval || !claim_wait(now))
         return;
-    if (gate_has_work_in_flight() && now - refresh.contexts_at < BUSY_CONTEXT_INTERVAL) {
+    bool is_busy = gate_has_work_in_flight() || (interval && has_worked);
+    if (is_busy && now - refresh.contexts_at < BUSY_CONTEXT_INTERVAL) {
         footprint_update_pools();
     } else {
         footprint_update();
