@@ -34,6 +34,8 @@ typedef void report_function(void *address, int64_t size, size_t in_use, size_t 
 enum {
     DEVICE_CUDA = 1,
     FILTER_BITS = 13,
+    TENSOR_ALIGNMENT = 512,
+    SMALL_SEGMENT = 2 << 20,
     WORKSPACE_SEARCH_DEPTH = 12,
 };
 
@@ -61,8 +63,7 @@ static PER_PROCESS struct {
     _Alignas(64) struct code_range callers; // a copy of the allocator's binding; its size is stored last
     report_function *target;
     struct record_tensors *totals; // by device
-    uint32_t
-        *recorded; // how many recorded tensors have each hash, so that most frees need not ask the ledger
+    uint16_t *recorded; // how many tensors in the ledger have each hash, so that most frees need not ask it
     struct tensor_sampler sampler;
 } usual;
 
@@ -155,7 +156,7 @@ static bool is_workspace(uint64_t size)
 }
 
 RARE static void record_tensor(void *address, uint64_t size, unsigned device, enum stack_need need,
-                               void *caller, uint32_t *count)
+                               void *caller, uint16_t *count)
 {
     struct record_block block = {
         .address = (uintptr_t)address,
@@ -171,25 +172,28 @@ RARE static void record_tensor(void *address, uint64_t size, unsigned device, en
         RECORD_ADD(*count, 1);
 }
 
-RARE static void forget_tensor(void *address, uint32_t *count)
+RARE static void forget_tensor(void *address, uint16_t *count)
 {
     struct record_block block;
     if (blocks_take(SPACE_TENSOR, (uintptr_t)address, &block) == BLOCK_FOUND)
-        RECORD_ADD(*count, UINT32_MAX);
+        RECORD_ADD(*count, UINT16_MAX);
 }
 
-static uint32_t *count_of(uint32_t *recorded, const void *address)
+// Short-lived tensors lie side by side in a segment, so their counts share a page and a few cache lines.
+static uint16_t *count_of(uint16_t *recorded, const void *address)
 {
-    return &recorded[(uintptr_t)address * UINT64_C(0x9e3779b97f4a7c15) >> (64 - FILTER_BITS)];
+    uintptr_t start =
+        ((uintptr_t)address / SMALL_SEGMENT * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - FILTER_BITS);
+    return &recorded[(start + (uintptr_t)address / TENSOR_ALIGNMENT) % (1 << FILTER_BITS)];
 }
 
 // The totals are exact, so a tensor that gets no stack needs no entry.
 static void note_tensor(void *address, int64_t size, unsigned device, void *caller)
 {
-    uint32_t *recorded = RECORD_GET(usual.recorded);
+    uint16_t *recorded = RECORD_GET(usual.recorded);
     if (SELDOM(!recorded))
         return;
-    uint32_t *count = count_of(recorded, address);
+    uint16_t *count = count_of(recorded, address);
     enum stack_need need = size > 0 ? sampling_decide_tensor(&usual.sampler, (uint64_t)size) : STACK_NONE;
     if (SELDOM(need != STACK_NONE))
         record_tensor(address, (uint64_t)size, device, need, caller, count);
@@ -240,7 +244,7 @@ __attribute__((noinline)) static void report_in_full(void *address, int64_t size
 
 static bool changes_only_totals(const void *address, int64_t size)
 {
-    uint32_t *recorded = RECORD_GET(usual.recorded);
+    uint16_t *recorded = RECORD_GET(usual.recorded);
     if (SELDOM(!recorded))
         return true;
     return size > 0 ? sampling_skips_tensor(&usual.sampler, (uint64_t)size)
