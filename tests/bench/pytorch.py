@@ -9,17 +9,21 @@ from gpu.helpers import start_script
 # Whether under the shim, and the arguments.
 SIDES = {"bare": (False, []), "vacate": (True, []), "_record_memory_history": (False, ["history"])}
 # Processes differ by more than the shim costs, so there are many. Each is compared with the last bare one.
-BATCH = ["bare", "vacate"] * 14 + ["_record_memory_history"]
-BATCHES, WARM_ROUNDS, ROUNDS = 3, 2, 7
+PAIRS, BATCHES, WARM_ROUNDS, ROUNDS = 14, 3, 2, 7
+BATCH = ["bare", "vacate"] * PAIRS + ["_record_memory_history"]
 FIGURES = [("eager tokens a second", 0.985), ("ns for a 4 KiB tensor", 1.05)]
 
 
-def time_batch(lab):
+def start_server(lab, batch, index):
+    """Servers that are compared get like addresses, and the pairs cover all addresses evenly."""
+    shim, arguments = SIDES[BATCH[index]]
+    place = [min(index // 2, PAIRS - 1) * BATCHES + batch, PAIRS * BATCHES]
+    return start_script(lab, "placed.py", *place, "timed_server.py", *arguments, needs=["torch"], shim=shim)
+
+
+def time_batch(lab, batch):
     """For each of a batch of new servers: its side, and for each figure its own rounds and a bare one's."""
-    servers = [
-        start_script(lab, "timed_server.py", *arguments, needs=["torch"], shim=shim)
-        for shim, arguments in map(SIDES.get, BATCH)
-    ]
+    servers = [start_server(lab, batch, index) for index in range(len(BATCH))]
     for server in servers:
         server.send("\n" * (WARM_ROUNDS - 1))
     for server in servers:
@@ -40,7 +44,7 @@ def pytorch(lab, _options):
     if not lab.on_gpu:
         print("  not run: needs a GPU")
         return
-    results = [result for _ in range(BATCHES) for result in time_batch(lab)]
+    results = [result for batch in range(BATCHES) for result in time_batch(lab, batch)]
     for column, (label, target) in enumerate(FIGURES):
         for side in SIDES:
             pairs = [figures[column] for its, figures in results if its == side]
