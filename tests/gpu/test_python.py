@@ -56,7 +56,8 @@ def check_two_leaks(lab, server, label, rows, large, small):
     return since
 
 
-@both_allocators
+# Expandable segments fill the whole GPU before they run out, which would cost a neighbour its restore.
+@pytest.mark.parametrize("allocator", ["default", pytest.param("expandable", marks=pytest.mark.exclusive)])
 @pytest.mark.own_memory
 def test_pytorch_server(lab, allocator):
     server = loaded_server(lab, allocator)
