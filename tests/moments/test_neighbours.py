@@ -159,7 +159,13 @@ def test_the_phase_is_lost_once_a_neighbour_has_taken_a_restores_room(lab):
     server = start_asleep(lab, hold.env)
     command = lab.start(lab.command, "wake", server.pid, shim=False)
     hold.await_arrival(server)
-    fill_gpu(lab, NO_ROOM)
+    filler = fill_gpu(lab, NO_ROOM)
     hold.release()
+    await_status(lab, server, "phase", "waiting_for_room")
+    filler.finish()
     assert command.finish(status=None, timeout=patience(lab)).returncode != 0
-    assert status_of(lab, server.pid)["phase"] == "lost"
+    status = status_of(lab, server.pid)
+    assert status["phase"] == "lost"
+    # Not the error of the later tries, which says nothing of the cause.
+    assert "CUDA_ERROR_OUT_OF_MEMORY" in status["sleep"]["waiting_for"]
+    server.wait_stderr("beyond repair with CUDA_ERROR_OUT_OF_MEMORY.*too little room.*--sleep-context keep")

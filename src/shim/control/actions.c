@@ -67,9 +67,15 @@ static void say_lost(struct reply *reply)
 
 static void warn_if_lost(void)
 {
-    if (sleep_phase() == PHASE_LOST)
-        log_warn("the wake failed beyond repair with %s. CUDA calls fail from now on: restart the server",
-                 sleep_waiting_for()->subject);
+    if (sleep_phase() != PHASE_LOST)
+        return;
+    const struct result *why = sleep_waiting_for();
+    log_warn("the wake failed beyond repair with %s. CUDA calls fail from now on: restart the server%s",
+             why->subject,
+             why->cause == REASON_ROOM_TAKEN
+                 ? ". Its restore found too little room, which another program can take at that moment; "
+                   "--sleep-context keep rules that out"
+                 : "");
 }
 
 static struct result try_to_sleep(const struct sleep_request *request, struct reply *reply)

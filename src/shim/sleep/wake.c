@@ -26,6 +26,7 @@ enum {
 static PER_PROCESS struct {
     uint64_t began, held_before;
     unsigned failures;
+    struct result failure; // the one to name if the server is lost
     bool is_undoing_sleep;
 } wake;
 
@@ -74,9 +75,14 @@ static struct result after_error(CUresult error)
         return wake_wait(result_failed(REASON_ROOM_TAKEN, NULL));
     if (can_retry && error == CUDA_ERROR_OPERATING_SYSTEM)
         return wake_wait(result_failed(REASON_HOST_SHORTAGE, name));
+    // After a failed restore the driver answers each later try with an error that hides the cause.
+    if (!wake.failures || can_retry) {
+        wake.failure = result_failed(REASON_BEYOND_REPAIR, name);
+        wake.failure.cause = error == CUDA_ERROR_OUT_OF_MEMORY ? REASON_ROOM_TAKEN : REASON_NONE;
+    }
     return ++wake.failures < ATTEMPTS && !checkpoint_has_failed() && !mover_is_stuck()
                ? wake_wait(result_failed(REASON_WAKE_RETRY, name))
-               : lose(result_failed(REASON_BEYOND_REPAIR, name));
+               : lose(wake.failure);
 }
 
 static CUresult come_back(uint64_t most)

@@ -192,15 +192,19 @@ static CUresult restore(void)
 }
 
 /* A failure is for good. That is measured for lack of room and for unmapped memory. Driver 580 does
- * recover from a lack of descriptors, but does not promise to. */
+ * recover from a lack of descriptors, but does not promise to. After a lack of room it is reported to keep
+ * its state, and to give another error from then on. */
 API(cuCheckpointProcessRestore, int pid, CUcheckpointRestoreArgs *arguments)
 {
     ENTER(WHILE_LOCKED);
     (void)arguments;
     TRY(require_state(pid, CU_PROCESS_STATE_CHECKPOINTED));
+    REQUIRE(!sim->restore_lacked_room, OPERATING_SYSTEM);
     hold_while_asked("SIM_HOLD_RESTORE");
     const CUresult result = restore();
-    set_state(result ? CU_PROCESS_STATE_FAILED : CU_PROCESS_STATE_LOCKED);
+    sim->restore_lacked_room = result == CUDA_ERROR_OUT_OF_MEMORY;
+    if (!sim->restore_lacked_room)
+        set_state(result ? CU_PROCESS_STATE_FAILED : CU_PROCESS_STATE_LOCKED);
     return result;
 }
 

@@ -74,6 +74,7 @@ struct driver {
     TAILQ_HEAD(, stream) busy_streams;
     uint64_t tickets, finished_tasks, buffer_ids, thread_ids, capture_ids;
     unsigned workers, idle_workers, captures, managed_blocks;
+    bool restore_lacked_room;
     struct {
         uint64_t thread; /* that last had it, or 0 */
         bool is_held;
