@@ -1,13 +1,26 @@
 #include "work.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 struct driver *sim;
 _Thread_local struct thread this_thread;
 
+/* Allocated before a fork: in the child, a sanitizer's allocator may be locked by a thread that is gone. */
+static _Thread_local struct driver *fresh;
+
+static void allocate_fresh(void)
+{
+    fresh = NEW(driver);
+}
+
+static void free_fresh(void)
+{
+    free(fresh);
+}
+
 static void start_afresh(void)
 {
-    struct driver *fresh = NEW(driver);
     pthread_mutex_init(&fresh->lock, NULL);
     pthread_cond_init(&fresh->progress, NULL);
     pthread_cond_init(&fresh->work_queued, NULL);
@@ -19,8 +32,9 @@ static void start_afresh(void)
 
 __attribute__((constructor)) static void load(void)
 {
+    allocate_fresh();
     start_afresh();
-    pthread_atfork(NULL, NULL, start_afresh);
+    pthread_atfork(allocate_fresh, free_fresh, start_afresh);
 }
 
 CUresult enter(const char *symbol, unsigned rules)
