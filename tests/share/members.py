@@ -23,7 +23,7 @@ NEVER = "1h"
 # Parts of struct entry in src/shim/neighbours/entry.h.
 ENTRY = struct.Struct("552xQ12xI616xQ8xQQ")
 Entry = namedtuple("Entry", "heartbeat flags idle_since turn_length can_trim")
-IS_COMPILING = 128
+RESTORES, IS_COMPILING = 4, 128
 
 
 def unit_of(lab):
@@ -115,6 +115,9 @@ class Member:
     def entry(self):
         (path,) = self.lab.vacate_dir.glob(f"{self.pid}-*.member")
         return Entry(*ENTRY.unpack_from(path.read_bytes()))
+
+    def is_restoring(self):
+        return self.entry().flags & RESTORES
 
     def has_said_it_is_idle(self):
         entry = self.entry()

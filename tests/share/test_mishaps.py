@@ -119,6 +119,31 @@ def test_a_wake_in_rounds_survives_a_failed_wait(lab, nth):
     check_and_finish(*members)
 
 
+@pytest.mark.concurrent
+@pytest.mark.parametrize("delay", [0, 0.1])
+@pytest.mark.parametrize("command", ["large_frame", "array 3800"])
+def test_a_call_during_anothers_restore_does_not_lose_it(lab, command, delay):
+    # Only the simulator can be held. On a GPU the array, which the driver itself moves, makes the restore last.
+    hold = Hold(lab, "RESTORE")
+    restorer, runner = Member(lab, BLOCK, env=hold.env), Member(lab)
+    restorer.do("array 3072")
+    lab.vacate("sleep", restorer.pid)
+    # Ample for the restore or for the call, and too little for both.
+    fill_gpu(lab, LOCAL_MEMORY_MIB + 1024)
+    restorer.send("check")
+    wait_until(restorer.is_restoring, "a restore", PATIENCE)
+    time.sleep(delay)
+    runner.send(command)
+    assert restorer.is_restoring()
+    time.sleep(0.5)
+    hold.release()
+    restorer.expect()
+    runner.expect()
+    restorer.await_yield()
+    runner.process.finish()
+    check_and_finish(restorer)
+
+
 def restorer_and_runner(lab, room=LOCAL_MEMORY_MIB, starts=True):
     """The first is in the middle of its restore. There is room for that, or for the second's call."""
     hold = Hold(lab, "RESTORE")
@@ -128,20 +153,6 @@ def restorer_and_runner(lab, room=LOCAL_MEMORY_MIB, starts=True):
     restorer.send("check")
     hold.await_arrival(restorer.process)
     return restorer, runner, hold
-
-
-@pytest.mark.sim_only
-@pytest.mark.concurrent
-@pytest.mark.parametrize("command", ["large_frame", "array 3800"])
-def test_a_call_during_anothers_restore_does_not_lose_it(lab, command):
-    restorer, runner, hold = restorer_and_runner(lab)
-    runner.send(command)
-    time.sleep(0.5)
-    hold.release()
-    restorer.expect()
-    runner.expect()
-    runner.process.finish()
-    check_and_finish(restorer)
 
 
 @pytest.mark.sim_only
