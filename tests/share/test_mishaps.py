@@ -123,7 +123,7 @@ def test_a_wake_in_rounds_survives_a_failed_wait(lab, nth):
 @pytest.mark.parametrize("delay", [0, 0.1])
 @pytest.mark.parametrize("command", ["large_frame", "array 3800"])
 def test_a_call_during_anothers_restore_does_not_lose_it(lab, command, delay):
-    # Only the simulator can be held. On a GPU the array, which the driver itself moves, makes the restore last.
+    # Only the simulator can be held. On a GPU the restore lasts because the driver has to move the array.
     hold = Hold(lab, "RESTORE")
     restorer, runner = Member(lab, BLOCK, env=hold.env), Member(lab)
     restorer.do("array 3072")
