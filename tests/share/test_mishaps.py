@@ -119,19 +119,30 @@ def test_a_wake_in_rounds_survives_a_failed_wait(lab, nth):
     check_and_finish(*members)
 
 
+def restorer_and_runner(lab, room=LOCAL_MEMORY_MIB, starts=True, array_mib=0):
+    """The first is in the middle of its restore. There is room for that, or for the second's call.
+
+    Only the simulator can be held there. On a GPU the restore lasts while the driver moves the array.
+    """
+    hold = Hold(lab, "RESTORE")
+    restorer, runner = Member(lab, BLOCK, env=hold.env), Member(lab, starts=starts)
+    if array_mib:
+        restorer.do(f"array {array_mib}")
+    lab.vacate("sleep", restorer.pid)
+    fill_gpu(lab, room)
+    restorer.send("check")
+    if lab.on_gpu:
+        wait_until(restorer.is_restoring, "a restore", PATIENCE)
+    else:
+        hold.await_arrival(restorer.process)
+    return restorer, runner, hold
+
+
 @pytest.mark.concurrent
 @pytest.mark.parametrize("delay", [0, 0.1])
 @pytest.mark.parametrize("command", ["large_frame", "array 3800"])
 def test_a_call_during_anothers_restore_does_not_lose_it(lab, command, delay):
-    # Only the simulator can be held. On a GPU the restore lasts because the driver has to move the array.
-    hold = Hold(lab, "RESTORE")
-    restorer, runner = Member(lab, BLOCK, env=hold.env), Member(lab)
-    restorer.do("array 3072")
-    lab.vacate("sleep", restorer.pid)
-    # Ample for the restore or for the call, and too little for both.
-    fill_gpu(lab, LOCAL_MEMORY_MIB + 1024)
-    restorer.send("check")
-    wait_until(restorer.is_restoring, "a restore", PATIENCE)
+    restorer, runner, hold = restorer_and_runner(lab, LOCAL_MEMORY_MIB + 1024, array_mib=3072)
     time.sleep(delay)
     runner.send(command)
     assert restorer.is_restoring()
@@ -142,17 +153,6 @@ def test_a_call_during_anothers_restore_does_not_lose_it(lab, command, delay):
     restorer.await_yield()
     runner.process.finish()
     check_and_finish(restorer)
-
-
-def restorer_and_runner(lab, room=LOCAL_MEMORY_MIB, starts=True):
-    """The first is in the middle of its restore. There is room for that, or for the second's call."""
-    hold = Hold(lab, "RESTORE")
-    restorer, runner = Member(lab, BLOCK, env=hold.env), Member(lab, starts=starts)
-    lab.vacate("sleep", restorer.pid)
-    fill_gpu(lab, room)
-    restorer.send("check")
-    hold.await_arrival(restorer.process)
-    return restorer, runner, hold
 
 
 @pytest.mark.sim_only
