@@ -1,5 +1,7 @@
 #include "base/log.h"
 
+#include "base/characters.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -8,6 +10,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -93,12 +96,11 @@ void log_line(enum log_level level, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line + length, sizeof line - length, format, arguments);
     va_end(arguments);
-    for (; line[length]; length++) {
-        unsigned char byte = (unsigned char)line[length], next = (unsigned char)line[length + 1];
-        if (byte == 0xc2 && next >= 0x80 && next < 0xa0) // the C1 controls, in UTF-8
-            line[length] = line[length + 1] = '?';
-        else if (byte < ' ' || byte == 0x7f)
-            line[length] = '?';
+    for (size_t size; line[length]; length += size ? size : 1) {
+        uint32_t code;
+        size = utf8_decode(line + length, &code);
+        if (!size || is_control_character(code))
+            memset(line + length, '?', size ? size : 1);
     }
     line[length] = '\n';
     write_to_stderr(line, length + 1);

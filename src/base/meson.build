@@ -1,4 +1,5 @@
 base_sources = files(
+  'characters.c',
   'folder.c',
   'log.c',
   'map.c',

@@ -1,5 +1,6 @@
 #include "report/json.h"
 
+#include "base/characters.h"
 #include "base/clock.h"
 
 #include <inttypes.h>

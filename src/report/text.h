@@ -27,12 +27,6 @@ bool text_read(struct text *text, int descriptor, size_t limit);
 
 void text_free(struct text *text);
 
-// The length of the UTF-8 character at `string`, which it stores in `*code`; 0 if it is invalid.
-size_t utf8_decode(const char *string, uint32_t *code);
-
-// Whether a terminal would act on the character, or reorder the text around it, instead of showing it.
-bool is_control_character(uint32_t code);
-
 struct duration_text {
     char text[32];
 };

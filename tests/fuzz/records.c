@@ -1,6 +1,7 @@
 // A record is mostly zeros, so the input is not one but a list of changes to a small sound one: a region, two
 // bytes of offset in it, a length, and that many bytes to store. A region past the last cuts the record
 // short.
+#include "base/characters.h"
 #include "report/report.h"
 #include "target.h"
 

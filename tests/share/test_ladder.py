@@ -349,6 +349,17 @@ def test_a_yield_is_logged_on_both_sides_and_shows_in_the_timeline_and_the_metri
     assert yielded / MIB / holder.unit == pytest.approx(holder.yielded(), rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("a\x1b[2J\n", "a?[2J?"), ("\x9bé\u202e\u2066", "??é??????"), ("a\udc9b", "a?")],
+    ids=["escape", "unicode controls", "not UTF-8"],
+)
+def test_a_neighbours_name_stays_text_in_the_log(lab, name, shown):
+    holder, newcomer = holder_and_newcomer(lab, name=name)
+    newcomer.take(MODEL, block=MODEL)
+    assert newcomer.process.wait_stderr(rf"got .* from (.*) \(pid {holder.pid}\)")[1] == shown
+
+
 @pytest.mark.parametrize("answer", ["obtainable", "real"])
 def test_a_member_is_told_what_it_could_get(lab, answer):
     holder, asker = Member(lab, sleep_context="keep"), Member(lab, share_free=answer)

@@ -1,5 +1,7 @@
 #include "cli/top/canvas.h"
 
+#include "base/characters.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
