@@ -349,6 +349,21 @@ def test_a_yield_is_logged_on_both_sides_and_shows_in_the_timeline_and_the_metri
     assert yielded / MIB / holder.unit == pytest.approx(holder.yielded(), rel=0.01)
 
 
+def test_a_sleep_after_a_yield_has_its_own_event_and_time(lab):
+    holder, newcomer = holder_and_newcomer(lab)
+    newcomer.take(MODEL, block=MODEL)
+    holder.await_yield()
+    before = holder.status()["sleep"]
+    reply = json.loads(lab.vacate("sleep", holder.pid, "--json").stdout)
+    after, event = holder.status()["sleep"], report_of(lab, holder.pid)["events"][-1]
+    assert (event["kind"], event["bytes"]) == ("sleep", reply["before_bytes"] - reply["after_bytes"])
+    said = int(holder.process.wait_stderr(r"asleep after (\d+) ms")[1])
+    assert said == pytest.approx(event["duration"] * 1000, abs=1)
+    assert after["sleeps"] == before["sleeps"]
+    assert 0 < after["total_sleep_seconds"] - before["total_sleep_seconds"] <= event["duration"] + 2e-6
+    assert after["last_sleep_seconds"] == after["total_sleep_seconds"]
+
+
 @pytest.mark.parametrize(
     ("name", "shown"),
     [("a\x1b[2J\n", "a?[2J?"), ("\x9bé\u202e\u2066", "??é??????"), ("a\udc9b", "a?")],

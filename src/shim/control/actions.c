@@ -108,12 +108,11 @@ bool action_is_partly_asleep(void)
            (kept_because == REASON_ONLY_SHORTFALL || kept_because == REASON_GPU_TOO_FULL);
 }
 
-static void announce_sleep(const struct result *result, struct reply *reply)
+static void announce_sleep(const struct result *result, uint64_t duration, struct reply *reply)
 {
     reply_set(reply, OUTCOME_DONE, "asleep after %u ms: released %s; %s still held%s%s",
-              (unsigned)(record.header->sleep.last_sleep_duration / MILLISECOND),
-              SIZE_TEXT(subtract_or_zero(reply->before, reply->after)), SIZE_TEXT(reply->after),
-              result->reason ? ", because " : "", EXPLAIN(result));
+              (unsigned)(duration / MILLISECOND), SIZE_TEXT(subtract_or_zero(reply->before, reply->after)),
+              SIZE_TEXT(reply->after), result->reason ? ", because " : "", EXPLAIN(result));
     log_info("%s", reply->message);
 }
 
@@ -128,15 +127,23 @@ struct result action_sleep(const char *cause, enum sleep_moment moment, struct r
         reply_set(reply, OUTCOME_DONE, "already asleep");
         return result_done();
     }
+    bool was_partly_asleep = sleep_phase() == PHASE_ASLEEP;
+    uint64_t began = record_now();
     const struct sleep_request request = {.cause = cause, .moment = moment, .bytes = UINT64_MAX};
     struct result result = sleep_phase() == PHASE_WAITING_FOR_ROOM
                                ? result_refused(REASON_WAKE_UNDER_WAY, NULL)
                            : options.mode != MODE_ON ? result_refused(REASON_OBSERVING, NULL)
                                                      : try_to_sleep(&request, reply);
-    if (is_done(&result))
-        announce_sleep(&result, reply);
-    else
+    if (is_done(&result)) {
+        // One that had yielded a part has its last sleep from then, and no event for this step.
+        uint64_t duration =
+            was_partly_asleep
+                ? timeline_event(EVENT_SLEEP, began, subtract_or_zero(reply->before, reply->after), cause)
+                : record.header->sleep.last_sleep_duration;
+        announce_sleep(&result, duration, reply);
+    } else {
         reply_set(reply, result.outcome, "%s", EXPLAIN(&result));
+    }
     RECORD_SET_TEXT(record.header->sleep_detail.refusal, is_done(&result) ? "" : reply->message);
     return result;
 }

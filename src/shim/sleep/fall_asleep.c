@@ -199,6 +199,7 @@ static struct result stop_server(const struct sleep_request *request, bool has_h
 // one.
 static struct result give_up_more(const struct sleep_request *request, bool has_helper)
 {
+    uint64_t began = record_now();
     enum sleep_phase previous = sleep_phase();
     struct result waiting_for = *sleep_waiting_for();
     gate_hold();
@@ -207,6 +208,11 @@ static struct result give_up_more(const struct sleep_request *request, bool has_
     if (checkpoint_cancel()) {
         wake_undo_sleep();
         return result;
+    }
+    if (is_done(&result)) {
+        uint64_t duration = record_now() - began;
+        RECORD_ADD(record.header->sleep.last_sleep_duration, duration);
+        RECORD_ADD(record.header->sleep.total_sleep_duration, duration);
     }
     wake_memory_publish();
     sleep_enter(previous, previous == PHASE_WAITING_FOR_ROOM ? &waiting_for : NULL);
