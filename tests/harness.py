@@ -34,12 +34,12 @@ SANITIZER_OPTIONS = {
 SIM_TENANT = struct.Struct("q8Q")
 
 
-def wait_until(condition, what="the condition", timeout=TIMEOUT):
+def wait_until(condition, what="the condition", timeout=TIMEOUT, interval=0.02):
     """Poll until condition() is true, and return its value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up after {timeout} s waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(interval)
     return value
 
 

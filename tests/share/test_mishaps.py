@@ -122,7 +122,7 @@ def test_a_wake_in_rounds_survives_a_failed_wait(lab, nth):
 def restorer_and_runner(lab, room=LOCAL_MEMORY_MIB, starts=True, array_mib=0):
     """The first is in the middle of its restore. There is room for that, or for the second's call.
 
-    Only the simulator can be held there. On a GPU the restore lasts while the driver moves the array.
+    Only the simulator can be held there. On a GPU this returns as the restore begins.
     """
     hold = Hold(lab, "RESTORE")
     restorer, runner = Member(lab, BLOCK, env=hold.env), Member(lab, starts=starts)
@@ -132,21 +132,24 @@ def restorer_and_runner(lab, room=LOCAL_MEMORY_MIB, starts=True, array_mib=0):
     fill_gpu(lab, room)
     restorer.send("check")
     if lab.on_gpu:
-        wait_until(restorer.is_restoring, "a restore", PATIENCE)
+        wait_until(restorer.is_restoring, "a restore", PATIENCE, interval=0)
     else:
         hold.await_arrival(restorer.process)
     return restorer, runner, hold
 
 
 @pytest.mark.concurrent
-@pytest.mark.parametrize("delay", [0, 0.1])
+@pytest.mark.parametrize("delay", [0, 0.003])
 @pytest.mark.parametrize("command", ["large_frame", "array 3800"])
 def test_a_call_during_anothers_restore_does_not_lose_it(lab, command, delay):
     restorer, runner, hold = restorer_and_runner(lab, LOCAL_MEMORY_MIB + 1024, array_mib=3072)
     time.sleep(delay)
+    # A real restore takes its room within about 10 ms. After so short a stop, the others still wait for it.
+    restorer.process.send_signal(signal.SIGSTOP)
     runner.send(command)
     assert restorer.is_restoring()
     time.sleep(0.5)
+    restorer.process.send_signal(signal.SIGCONT)
     hold.release()
     restorer.expect()
     runner.expect()
