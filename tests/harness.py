@@ -31,7 +31,7 @@ SANITIZER_OPTIONS = {
     f":suppressions='{ROOT}/tests/support/tsan.supp'",
 }
 # struct tenant in tests/sim/card.h: a pid and its bytes on each device.
-SIM_TENANT = struct.Struct("q8Q")
+SIM_TENANT = struct.Struct("q8Q64x")
 
 
 def wait_until(condition, what="the condition", timeout=TIMEOUT, interval=0.02):

@@ -106,14 +106,14 @@ static void evict(struct tenant *tenant, int64_t pid)
     if (!atomic_compare_exchange_strong(&tenant->pid, &pid, BEING_CLEARED))
         return;
     for (int device = 0; device < MAX_DEVICES; device++)
-        tenant->used[device] = 0;
+        tenant->claimed[device] = tenant->used[device] = 0;
     tenant->pid = 0;
 }
 
 static bool holds_memory(const struct tenant *tenant)
 {
     for (int device = 0; device < MAX_DEVICES; device++)
-        if (tenant->used[device])
+        if (tenant->used[device] || tenant->claimed[device])
             return true;
     return false;
 }
@@ -151,38 +151,49 @@ void card_join(void)
     card_abort("joining the GPU", "too many processes");
 }
 
-static size_t total(const struct tenant *rows, int device)
-{
-    size_t sum = 0;
-    for (int i = 0; i < MAX_TENANTS; i++)
-        sum += rows[i].used[device];
-    return sum;
-}
-
 size_t card_used_bytes(int device)
 {
-    size_t used = total(card_tenants(), device);
+    const struct tenant *rows = card_tenants();
+    size_t used = 0;
+    for (int i = 0; i < MAX_TENANTS; i++)
+        used += rows[i].used[device];
     return used < settings.capacity ? used : settings.capacity;
 }
 
-/* Claiming before checking needs no lock, so a killed process cannot leave one held. */
+static bool fits_beside(const struct tenant *rows, int device, size_t bytes)
+{
+    for (int i = 0; i < MAX_TENANTS; i++)
+        bytes += rows[i].claimed[device];
+    return bytes <= settings.capacity;
+}
+
+static bool fits(int device, size_t bytes)
+{
+    return fits_beside(tenants, device, bytes) || fits_beside(card_tenants(), device, bytes);
+}
+
+/* Checking again after the claim needs no lock, so a killed or stopped process cannot leave one held. */
 bool card_take(int device, size_t bytes)
 {
     if (device == ON_HOST)
         return true;
-    if (bytes > settings.capacity)
+    if (bytes > settings.capacity || !fits(device, bytes))
         return false;
+    own->claimed[device] += bytes;
+    if (!fits(device, 0)) {
+        own->claimed[device] -= bytes;
+        return false;
+    }
     own->used[device] += bytes;
-    if (total(tenants, device) <= settings.capacity || total(card_tenants(), device) <= settings.capacity)
-        return true;
-    card_return(device, bytes);
-    return false;
+    return true;
 }
 
 void card_return(int device, size_t bytes)
 {
-    if (device != ON_HOST)
-        own->used[device] -= bytes;
+    if (device == ON_HOST)
+        return;
+    own->claimed[device] -= bytes;
+    own->used[device] -= bytes;
 }
 
 size_t card_own_bytes(int device)

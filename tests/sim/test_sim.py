@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from harness import cases_in
+from scenario.helpers import fill_gpu
 
 pytestmark = pytest.mark.sim_only
 
@@ -29,3 +30,14 @@ def test_a_fault_can_come_from_the_environment(lab):
 def test_an_old_driver_lacks_the_checkpoint(lab):
     process = lab.run("contract/checkpoint", shim=False, env={"SIM_DRIVER_VERSION": 12040}, status=77)
     assert "too old" in process.stderr
+
+
+def test_an_allocation_that_fails_never_shows_as_used(lab):
+    server = lab.start("share/member", shim=False)
+    assert server.ask("start") == "ok"
+    held, attempts = server.device_bytes(), 2000
+    fill_gpu(lab, 64)
+    for _ in range(attempts):
+        server.send("take 128 128 plain")
+        assert server.device_bytes() == held
+    assert {server.read_line() for _ in range(attempts)} == {"out of memory"}
