@@ -48,7 +48,7 @@ def exclusive_lock(path):
 
 
 class Hold:
-    """Stops a server with this `env` in the simulated driver's "CHECKPOINT" or "RESTORE", until released."""
+    """Stops a server with this `env` in a step of the simulated driver, such as "RESTORE", until released."""
 
     def __init__(self, lab, step):
         self._variable = f"SIM_HOLD_{step}"

@@ -1,5 +1,6 @@
 #include "control/finding_room.h"
 
+#include "base/clock.h"
 #include "base/options.h"
 #include "base/units.h"
 #include "control/room_request.h"
@@ -20,6 +21,9 @@
 #define FIRST_GUESS (256 * MIB)
 #define CONTEXT_GUESS (640 * MIB)
 #define LARGEST_NEED (UINT64_C(1) << 46)
+// A checkpoint that hangs in the driver must not keep a new server from starting.
+#define CHECKPOINT_PATIENCE (30 * SECOND)
+#define CHECKPOINT_POLL_INTERVAL (10 * MILLISECOND)
 
 // Each attempt must get more than the last, so they end when the neighbours have no more to give.
 static bool ask_neighbours(struct attempts *attempts, const char *call)
@@ -75,13 +79,23 @@ CUresult finding_room_honour_promises(struct attempts *attempts)
 
 CUresult finding_room_before_context(void)
 {
-    return membership_has_stopped_restorer()
-               ? ask_from_hook(&(struct attempts){.size = CONTEXT_GUESS}, CUDA_SUCCESS)
-               : CUDA_SUCCESS;
+    for (uint64_t deadline = clock_now() + CHECKPOINT_PATIENCE;;) {
+        CUresult result = membership_has_stopped_restorer()
+                              ? ask_from_hook(&(struct attempts){.size = CONTEXT_GUESS}, CUDA_SUCCESS)
+                              : CUDA_SUCCESS;
+        struct gate_step step;
+        if (result || membership_begin_context() || clock_now() >= deadline || claim_is_ours() ||
+            !gate_step_out(&step))
+            return result;
+        clock_pause(CHECKPOINT_POLL_INTERVAL);
+        if ((result = gate_step_in(&step, CUDA_SUCCESS)))
+            return result;
+    }
 }
 
 void finding_room_end(void)
 {
+    membership_end_context();
     room_request_end();
 }
 

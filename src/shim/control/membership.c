@@ -16,6 +16,7 @@
 #include "mover/mover.h"
 #include "neighbours/helper_client.h"
 #include "neighbours/meeting_folder.h"
+#include "neighbours/new_contexts.h"
 #include "neighbours/notices.h"
 #include "neighbours/restores.h"
 #include "reclaim/footprint.h"
@@ -48,6 +49,8 @@ static PER_PROCESS struct {
     bool movable_in_vain;  // the mover had bytes, and a yield could move none of them
     uint64_t refused_at;
 } membership;
+
+static PER_THREAD bool is_making_context;
 
 bool membership_is_active(void)
 {
@@ -102,21 +105,37 @@ void membership_start(void)
     RECORD_SET(membership.is_active, !problem);
 }
 
+// The entries are read and written under a lock, which a thread of the server's must not leave held.
+struct thread_state {
+    sigset_t mask;
+    int saved_errno, cancel_state;
+};
+
+static void defer_interruptions(struct thread_state *before)
+{
+    before->saved_errno = errno;
+    process_defer_signals(&before->mask);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before->cancel_state);
+}
+
+static void resume_interruptions(const struct thread_state *before)
+{
+    pthread_setcancelstate(before->cancel_state, NULL);
+    process_resume_signals(&before->mask);
+    errno = before->saved_errno;
+}
+
 static uint64_t read_on_servers_thread(uint64_t (*sum)(const struct neighbours *neighbours, uint64_t id))
 {
     if (!membership_is_active())
         return 0;
-    sigset_t mask;
-    int saved_errno = errno, cancel_state;
-    process_defer_signals(&mask);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    struct thread_state before;
+    defer_interruptions(&before);
     struct neighbours neighbours;
     members_read(&neighbours);
     uint64_t bytes = sum(&neighbours, membership.gpu_id);
     members_free(&neighbours);
-    pthread_setcancelstate(cancel_state, NULL);
-    process_resume_signals(&mask);
-    errno = saved_errno;
+    resume_interruptions(&before);
     return bytes;
 }
 
@@ -128,6 +147,28 @@ uint64_t membership_obtainable(void)
 bool membership_has_stopped_restorer(void)
 {
     return read_on_servers_thread(stopped_restores_bytes);
+}
+
+bool membership_begin_context(void)
+{
+    if (!membership_is_active())
+        return true;
+    struct thread_state before;
+    defer_interruptions(&before);
+    is_making_context = new_contexts_begin(membership.gpu_id, membership_read_free);
+    resume_interruptions(&before);
+    return is_making_context;
+}
+
+void membership_end_context(void)
+{
+    if (!is_making_context)
+        return;
+    struct thread_state before;
+    defer_interruptions(&before);
+    is_making_context = false;
+    new_contexts_end();
+    resume_interruptions(&before);
 }
 
 static void refresh_footprint(uint64_t interval)

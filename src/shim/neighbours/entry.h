@@ -39,6 +39,7 @@ enum member_flag {
     MEMBER_AWAITS_RESTORE = 64,
     MEMBER_IS_COMPILING = 128, // meanwhile it neither updates its figures nor answers
     MEMBER_HAS_SET_TURN = 256, // by VACATE_TURN
+    MEMBER_MAKES_CONTEXT = 512,
 };
 
 // What one member asks of another, from the gentlest.

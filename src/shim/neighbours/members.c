@@ -29,6 +29,7 @@ enum {
 
 static PER_PROCESS struct {
     struct entry own;
+    int new_contexts;
     pthread_mutex_t lock; // for the rest
     struct entry published;
     uint64_t written_at, time_since_update; // the second leaves out the time that we were stopped
@@ -99,6 +100,9 @@ static bool write_entry(const struct entry *update)
     members.written_at = now;
     if (update)
         members.published = *update;
+    members.published.body.flags &= ~MEMBER_MAKES_CONTEXT;
+    if (__atomic_load_n(&members.new_contexts, __ATOMIC_RELAXED) > 0)
+        members.published.body.flags |= MEMBER_MAKES_CONTEXT;
     int file = members.published.head.version ? own_file() : -1;
     if (!is_stuck_in_restore())
         members.published.body.heartbeat = clock_read(CLOCK_REALTIME);
@@ -115,6 +119,12 @@ bool members_publish(void)
 
 void members_send_heartbeat(void)
 {
+    write_entry(NULL);
+}
+
+void members_count_new_contexts(int change)
+{
+    __atomic_add_fetch(&members.new_contexts, change, __ATOMIC_RELAXED);
     write_entry(NULL);
 }
 

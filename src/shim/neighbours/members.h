@@ -15,6 +15,8 @@ bool members_publish(void);
 
 // Writes again what was last published, to show that the process runs. For any thread.
 void members_send_heartbeat(void);
+// The same, with MEMBER_MAKES_CONTEXT set for as long as the changes add up to more than 0.
+void members_count_new_contexts(int change);
 
 struct neighbours {
     struct entry *entries, *end;

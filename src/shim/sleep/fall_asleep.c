@@ -115,7 +115,7 @@ static struct result move_and_checkpoint(const struct sleep_request *request, en
         return moved;
     if (movable < request->bytes)
         stack_limit_lower();
-    if (!contexts_stay && wake_memory_least_free() < CHECKPOINT_LEAST_FREE)
+    if (!contexts_stay && !wake_memory_has_room_for_checkpoint())
         contexts_stay = REASON_GPU_TOO_FULL;
     CUresult error = CUDA_SUCCESS;
     if (!contexts_stay && !(error = checkpoint_save()))

@@ -49,6 +49,7 @@ static struct context *context_new(int device)
 
 static CUresult activate(struct context *context)
 {
+    hold_while_asked("SIM_HOLD_CONTEXT");
     TRY(take_device_bytes(context->device, EMPTY_CONTEXT_BYTES));
     context->active = true;
     context->legacy_stream = stream_new(context, LEGACY);
