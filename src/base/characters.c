@@ -25,3 +25,21 @@ bool is_control_character(uint32_t code)
     return code < ' ' || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
            (code >= 0x2066 && code <= 0x2069);
 }
+
+size_t replace_unsafe_characters(char *string)
+{
+    char *to = string;
+    for (const char *from = string; *from;) {
+        uint32_t code;
+        size_t length = utf8_decode(from, &code);
+        if (length && !is_control_character(code)) {
+            while (length--)
+                *to++ = *from++;
+        } else {
+            from += length ? length : 1;
+            *to++ = '?';
+        }
+    }
+    *to = '\0';
+    return (size_t)(to - string);
+}

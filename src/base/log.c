@@ -96,12 +96,7 @@ void log_line(enum log_level level, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line + length, sizeof line - length, format, arguments);
     va_end(arguments);
-    for (size_t size; line[length]; length += size ? size : 1) {
-        uint32_t code;
-        size = utf8_decode(line + length, &code);
-        if (!size || is_control_character(code))
-            memset(line + length, '?', size ? size : 1);
-    }
+    length += replace_unsafe_characters(line + length);
     line[length] = '\n';
     write_to_stderr(line, length + 1);
     errno = saved_errno;

@@ -53,19 +53,7 @@ static void add_safely(struct text *text, const char *format, va_list arguments)
         return;
     char *to = text->data + text->length;
     vsnprintf(to, (size_t)size + 1, format, arguments);
-    for (const char *from = to; *from;) {
-        uint32_t code;
-        size_t length = utf8_decode(from, &code);
-        if (length && !is_control_character(code)) {
-            while (length--)
-                *to++ = *from++;
-        } else {
-            from += length ? length : 1;
-            *to++ = '?';
-        }
-    }
-    *to = '\0';
-    text->length = (size_t)(to - text->data);
+    text->length += replace_unsafe_characters(to);
 }
 
 void text_add(struct text *text, const char *format, ...)

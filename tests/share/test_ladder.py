@@ -366,7 +366,7 @@ def test_a_sleep_after_a_yield_has_its_own_event_and_time(lab):
 
 @pytest.mark.parametrize(
     ("name", "shown"),
-    [("a\x1b[2J\n", "a?[2J?"), ("\x9bé\u202e\u2066", "??é??????"), ("a\udc9b", "a?")],
+    [("a\x1b[2J\n", "a?[2J?"), ("\x9bé\u202e\u2066", "?é??"), ("a\udc9b", "a?")],
     ids=["escape", "unicode controls", "not UTF-8"],
 )
 def test_a_neighbours_name_stays_text_in_the_log(lab, name, shown):
