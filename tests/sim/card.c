@@ -106,14 +106,14 @@ static void evict(struct tenant *tenant, int64_t pid)
     if (!atomic_compare_exchange_strong(&tenant->pid, &pid, BEING_CLEARED))
         return;
     for (int device = 0; device < MAX_DEVICES; device++)
-        tenant->claimed[device] = tenant->used[device] = 0;
+        tenant->pending[device] = tenant->used[device] = 0;
     tenant->pid = 0;
 }
 
 static bool holds_memory(const struct tenant *tenant)
 {
     for (int device = 0; device < MAX_DEVICES; device++)
-        if (tenant->used[device] || tenant->claimed[device])
+        if (tenant->used[device] || tenant->pending[device])
             return true;
     return false;
 }
@@ -162,8 +162,11 @@ size_t card_used_bytes(int device)
 
 static bool fits_beside(const struct tenant *rows, int device, size_t bytes)
 {
-    for (int i = 0; i < MAX_TENANTS; i++)
-        bytes += rows[i].claimed[device];
+    /* In this order, so that bytes which move from one to the other are not missed. */
+    for (int i = 0; i < MAX_TENANTS; i++) {
+        bytes += rows[i].pending[device];
+        bytes += rows[i].used[device];
+    }
     return bytes <= settings.capacity;
 }
 
@@ -179,21 +182,18 @@ bool card_take(int device, size_t bytes)
         return true;
     if (bytes > settings.capacity || !fits(device, bytes))
         return false;
-    own->claimed[device] += bytes;
-    if (!fits(device, 0)) {
-        own->claimed[device] -= bytes;
-        return false;
-    }
-    own->used[device] += bytes;
-    return true;
+    own->pending[device] += bytes;
+    const bool has_room = fits(device, 0);
+    if (has_room)
+        own->used[device] += bytes;
+    own->pending[device] -= bytes;
+    return has_room;
 }
 
 void card_return(int device, size_t bytes)
 {
-    if (device == ON_HOST)
-        return;
-    own->claimed[device] -= bytes;
-    own->used[device] -= bytes;
+    if (device != ON_HOST)
+        own->used[device] -= bytes;
 }
 
 size_t card_own_bytes(int device)

@@ -28,8 +28,8 @@ struct card_settings {
 struct tenant {
     _Atomic int64_t pid;
     _Atomic uint64_t used[MAX_DEVICES];
-    /* With what an allocation is about to take. That may yet fail, so it shows in no figure. */
-    _Atomic uint64_t claimed[MAX_DEVICES];
+    /* What an allocation is about to take. That may yet fail, so it shows in no figure. */
+    _Atomic uint64_t pending[MAX_DEVICES];
 };
 
 const struct card_settings *card_settings(void);
