@@ -21,9 +21,9 @@ CONTEXT_MIB = 526
 PATIENCE = 30
 NEVER = "1h"
 # Parts of struct entry in src/shim/neighbours/entry.h.
-ENTRY = struct.Struct("552xQ12xI616xQ8xQQ80xQ")
-Entry = namedtuple("Entry", "heartbeat flags idle_since turn_length can_trim checkpoint_room")
-RESTORES, IS_COMPILING, MAKES_CONTEXT = 4, 128, 512
+ENTRY = struct.Struct("552xQ12xI616xQ8xQQ88xQ")
+Entry = namedtuple("Entry", "heartbeat flags idle_since turn_length can_trim context_begun_at")
+RESTORES, IS_COMPILING, CHECKPOINTS = 4, 128, 512
 
 
 def unit_of(lab):
@@ -119,8 +119,8 @@ class Member:
     def is_restoring(self):
         return self.entry().flags & RESTORES
 
-    def is_making_context(self):
-        return self.entry().flags & MAKES_CONTEXT
+    def is_checkpointing(self):
+        return self.entry().flags & CHECKPOINTS
 
     def has_said_it_is_idle(self):
         entry = self.entry()

@@ -83,10 +83,13 @@ CUresult finding_room_before_context(void)
         CUresult result = membership_has_stopped_restorer()
                               ? ask_from_hook(&(struct attempts){.size = CONTEXT_GUESS}, CUDA_SUCCESS)
                               : CUDA_SUCCESS;
-        struct gate_step step;
-        if (result || membership_begin_context() || clock_now() >= deadline || claim_is_ours() ||
-            !gate_step_out(&step))
+        if (result || membership_begin_context(false))
             return result;
+        struct gate_step step;
+        if (clock_now() >= deadline || claim_is_ours() || !gate_step_out(&step)) {
+            membership_begin_context(true);
+            return CUDA_SUCCESS;
+        }
         clock_pause(CHECKPOINT_POLL_INTERVAL);
         if ((result = gate_step_in(&step, CUDA_SUCCESS)))
             return result;

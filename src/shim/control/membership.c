@@ -149,13 +149,13 @@ bool membership_has_stopped_restorer(void)
     return read_on_servers_thread(stopped_restores_bytes);
 }
 
-bool membership_begin_context(void)
+bool membership_begin_context(bool insists)
 {
     if (!membership_is_active())
         return true;
     struct thread_state before;
     defer_interruptions(&before);
-    is_making_context = new_contexts_begin(membership.gpu_id, membership_read_free);
+    is_making_context = new_contexts_begin(membership.gpu_id, insists);
     resume_interruptions(&before);
     return is_making_context;
 }

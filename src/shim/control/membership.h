@@ -15,8 +15,9 @@ bool membership_read_free(int slot, uint64_t *free_bytes);
 // What the neighbours could give up, or 0 if the server is to be told only what is free.
 uint64_t membership_obtainable(void);
 bool membership_has_stopped_restorer(void);
-// Around the making of a context. The first gives false if that could spoil another member's checkpoint.
-bool membership_begin_context(void);
+// Around the making of a context. The first gives false during another member's checkpoint, unless it
+// `insists`.
+bool membership_begin_context(bool insists);
 void membership_end_context(void);
 // What is reserved for others, as of the worker's latest look. Inline, because allocations ask.
 extern uint64_t membership_promised;

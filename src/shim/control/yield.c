@@ -81,13 +81,9 @@ static bool is_obstructed(const struct result *result)
 
 static void set_tied(bool is_tied)
 {
-    struct entry_body *own = &members_own_entry()->body;
     if (!is_tied)
         yielding.obstructed_since = yielding.hold = yielding.next_try = 0;
-    if (((own->flags & MEMBER_IS_TIED) != 0) != is_tied) {
-        own->flags ^= MEMBER_IS_TIED;
-        members_publish();
-    }
+    members_set_flag(MEMBER_IS_TIED, is_tied);
 }
 
 static void note_obstruction(const struct result *result)

@@ -39,7 +39,7 @@ enum member_flag {
     MEMBER_AWAITS_RESTORE = 64,
     MEMBER_IS_COMPILING = 128, // meanwhile it neither updates its figures nor answers
     MEMBER_HAS_SET_TURN = 256, // by VACATE_TURN
-    MEMBER_MAKES_CONTEXT = 512,
+    MEMBER_CHECKPOINTS = 512,  // so none may make a context
 };
 
 // What one member asks of another, from the gentlest.
@@ -82,7 +82,8 @@ struct entry_body {
     } answered;
     // When its figures were last known to be right. It is kept up only while another member is blocked.
     uint64_t confirmed_at;
-    uint64_t checkpoint_room; // to be left free while its context leaves
+    uint64_t checkpoint_room;  // to be left free while its context leaves
+    uint64_t context_begun_at; // 0 unless it is making one
 };
 
 struct entry {

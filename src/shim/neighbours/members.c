@@ -29,12 +29,13 @@ enum {
 
 static PER_PROCESS struct {
     struct entry own;
-    int new_contexts;
     pthread_mutex_t lock; // for the rest
     struct entry published;
     uint64_t written_at, time_since_update; // the second leaves out the time that we were stopped
     struct guarded_descriptor file;
     bool has_left;
+    int new_contexts;
+    uint64_t context_begun_at; // of the latest
 } members;
 
 struct entry *members_own_entry(void)
@@ -100,9 +101,7 @@ static bool write_entry(const struct entry *update)
     members.written_at = now;
     if (update)
         members.published = *update;
-    members.published.body.flags &= ~MEMBER_MAKES_CONTEXT;
-    if (__atomic_load_n(&members.new_contexts, __ATOMIC_RELAXED) > 0)
-        members.published.body.flags |= MEMBER_MAKES_CONTEXT;
+    members.published.body.context_begun_at = members.new_contexts > 0 ? members.context_begun_at : 0;
     int file = members.published.head.version ? own_file() : -1;
     if (!is_stuck_in_restore())
         members.published.body.heartbeat = clock_read(CLOCK_REALTIME);
@@ -117,14 +116,27 @@ bool members_publish(void)
     return write_entry(members_own_entry());
 }
 
+void members_set_flag(enum member_flag flag, bool is_set)
+{
+    struct entry_body *own = &members_own_entry()->body;
+    if (((own->flags & flag) != 0) == is_set)
+        return;
+    own->flags ^= flag;
+    members_publish();
+}
+
 void members_send_heartbeat(void)
 {
     write_entry(NULL);
 }
 
-void members_count_new_contexts(int change)
+void members_note_new_context(bool begins)
 {
-    __atomic_add_fetch(&members.new_contexts, change, __ATOMIC_RELAXED);
+    lock_take(&members.lock, LOCK_NEIGHBOURS);
+    members.new_contexts += begins ? 1 : -1;
+    if (begins)
+        members.context_begun_at = clock_read(CLOCK_REALTIME);
+    lock_release(&members.lock, LOCK_NEIGHBOURS);
     write_entry(NULL);
 }
 

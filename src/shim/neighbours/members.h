@@ -8,15 +8,17 @@
 
 #include <limits.h>
 
-// These two are for the worker. Others see a change after members_publish, which creates the file if need be.
+// These are for the worker. Others see a change after members_publish, which creates the file if need be.
 // That gives false if it can't be written, as when there is no folder.
 struct entry *members_own_entry(void);
 bool members_publish(void);
+// Publishes it, if that is a change.
+void members_set_flag(enum member_flag flag, bool is_set);
 
 // Writes again what was last published, to show that the process runs. For any thread.
 void members_send_heartbeat(void);
-// The same, with MEMBER_MAKES_CONTEXT set for as long as the changes add up to more than 0.
-void members_count_new_contexts(int change);
+// The same, when a thread begins or ends the making of a context.
+void members_note_new_context(bool begins);
 
 struct neighbours {
     struct entry *entries, *end;

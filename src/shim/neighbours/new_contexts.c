@@ -4,43 +4,40 @@
 #include "base/units.h"
 #include "neighbours/members.h"
 
-// Twice an H100's. Too high a guess only costs a wait.
-#define LARGEST_CONTEXT GIB
-// Longer than a stopped member takes to count as silent.
-#define PATIENCE (5 * SECOND)
+// The call may hang in the driver, or its thread may never come back to say that it has ended.
+#define LONGEST_CREATION (10 * SECOND)
 #define POLL_INTERVAL (5 * MILLISECOND)
 
-struct demand {
-    uint64_t for_new_contexts, for_checkpoints;
-};
-
-// Whether there are new contexts and checkpoints at once, ours among them, and too little room for all.
-static bool is_contested(struct demand demand, uint64_t id, bool (*read_free)(int, uint64_t *))
+static bool makes_checkpoint(const struct entry_body *member, uint64_t now)
 {
-    struct neighbours neighbours;
-    uint64_t reserved = 0, free_bytes;
-    members_read(&neighbours);
-    FOR_EACH_NEIGHBOUR (other, &neighbours) {
-        if (!entry_shares(other, id) || entry_is_silent(other, neighbours.read_at))
-            continue;
-        demand.for_new_contexts += other->body.flags & MEMBER_MAKES_CONTEXT ? LARGEST_CONTEXT : 0;
-        demand.for_checkpoints += other->body.checkpoint_room;
-        reserved += other->head.resources[SHARED_SLOT].reserved;
-    }
-    members_free(&neighbours);
-    return demand.for_new_contexts && demand.for_checkpoints &&
-           (!read_free(SHARED_SLOT, &free_bytes) ||
-            free_bytes < demand.for_new_contexts + demand.for_checkpoints + reserved);
+    (void)now;
+    return member->flags & MEMBER_CHECKPOINTS;
 }
 
-bool new_contexts_begin(uint64_t id, bool (*read_free)(int slot, uint64_t *free_bytes))
+static bool makes_context(const struct entry_body *member, uint64_t now)
 {
-    const struct demand demand = {.for_new_contexts = LARGEST_CONTEXT};
+    return member->context_begun_at && subtract_or_zero(now, member->context_begun_at) < LONGEST_CREATION;
+}
+
+static bool any_neighbour(uint64_t id, bool (*does)(const struct entry_body *member, uint64_t now))
+{
+    struct neighbours neighbours;
+    bool is_found = false;
+    members_read(&neighbours);
+    FOR_EACH_NEIGHBOUR (other, &neighbours)
+        is_found |= entry_shares(other, id) && !entry_is_silent(other, neighbours.read_at) &&
+                    does(&other->body, neighbours.read_at);
+    members_free(&neighbours);
+    return is_found;
+}
+
+bool new_contexts_begin(uint64_t id, bool insists)
+{
     // Otherwise several that keep trying could hold the checkpoint up between them.
-    if (is_contested(demand, id, read_free))
+    if (!insists && any_neighbour(id, makes_checkpoint))
         return false;
-    members_count_new_contexts(1);
-    if (!is_contested(demand, id, read_free))
+    members_note_new_context(true);
+    if (insists || !any_neighbour(id, makes_checkpoint))
         return true;
     new_contexts_end();
     return false;
@@ -48,18 +45,21 @@ bool new_contexts_begin(uint64_t id, bool (*read_free)(int slot, uint64_t *free_
 
 void new_contexts_end(void)
 {
-    members_count_new_contexts(-1);
+    members_note_new_context(false);
 }
 
-bool new_contexts_await_end(bool (*read_free)(int slot, uint64_t *free_bytes))
+void new_contexts_hold_off(void)
 {
     const struct entry *own = members_own_entry();
-    const struct demand demand = {.for_checkpoints = own->body.checkpoint_room};
-    uint64_t deadline = clock_now() + PATIENCE;
-    while (demand.for_checkpoints && is_contested(demand, own->head.resources[SHARED_SLOT].id, read_free)) {
-        if (clock_now() >= deadline)
-            return false;
+    if (!(own->body.flags & MEMBER_SHARES))
+        return;
+    members_set_flag(MEMBER_CHECKPOINTS, true);
+    for (uint64_t deadline = clock_now() + LONGEST_CREATION;
+         any_neighbour(own->head.resources[SHARED_SLOT].id, makes_context) && clock_now() < deadline;)
         clock_pause(POLL_INTERVAL);
-    }
-    return true;
+}
+
+void new_contexts_allow(void)
+{
+    members_set_flag(MEMBER_CHECKPOINTS, false);
 }

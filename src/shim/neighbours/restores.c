@@ -24,15 +24,6 @@ static bool is_active_with(const struct entry *other, unsigned flag, const struc
            has_gpu_in_common(other);
 }
 
-static void set_flag(unsigned flag, bool is_set)
-{
-    struct entry_body *own = &members_own_entry()->body;
-    if (((own->flags & flag) != 0) == is_set)
-        return;
-    own->flags ^= flag;
-    members_publish();
-}
-
 static struct result notify_running_members(void)
 {
     struct neighbours neighbours;
@@ -49,7 +40,7 @@ static struct result notify_running_members(void)
 
 struct result restores_begin(void)
 {
-    set_flag(MEMBER_RESTORES, true);
+    members_set_flag(MEMBER_RESTORES, true);
     struct result result;
     for (uint64_t deadline = clock_now() + PATIENCE;
          (result = notify_running_members()).reason == REASON_NEIGHBOUR_RUNS && clock_now() < deadline;)
@@ -61,7 +52,7 @@ void restores_end(void)
 {
     if (!(members_own_entry()->body.flags & MEMBER_RESTORES))
         return;
-    set_flag(MEMBER_RESTORES, false);
+    members_set_flag(MEMBER_RESTORES, false);
     struct neighbours neighbours;
     members_read(&neighbours);
     FOR_EACH_NEIGHBOUR (other, &neighbours)
@@ -80,7 +71,7 @@ bool restores_are_under_way(const struct neighbours *neighbours)
 
 void restores_stop_running(void)
 {
-    set_flag(MEMBER_RUNS, false);
+    members_set_flag(MEMBER_RUNS, false);
 }
 
 static bool sees_restore(void)
@@ -96,9 +87,9 @@ void restores_await_running(void)
 {
     if (!(members_own_entry()->body.flags & MEMBER_SHARES))
         return;
-    for (set_flag(MEMBER_RUNS, true); sees_restore(); set_flag(MEMBER_RUNS, true)) {
+    for (members_set_flag(MEMBER_RUNS, true); sees_restore(); members_set_flag(MEMBER_RUNS, true)) {
         members_own_entry()->body.flags |= MEMBER_AWAITS_RESTORE;
-        set_flag(MEMBER_RUNS, false);
+        members_set_flag(MEMBER_RUNS, false);
         while (sees_restore())
             worker_wakeup_wait(clock_now() + WAITING_INTERVAL);
         members_own_entry()->body.flags &= ~MEMBER_AWAITS_RESTORE;

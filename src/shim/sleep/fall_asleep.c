@@ -12,6 +12,7 @@
 #include "mover/mover.h"
 #include "mover/stack_limit.h"
 #include "neighbours/helper_client.h"
+#include "neighbours/new_contexts.h"
 #include "neighbours/queue.h"
 #include "neighbours/restores.h"
 #include "reclaim/claim.h"
@@ -113,13 +114,16 @@ static struct result move_and_checkpoint(const struct sleep_request *request, en
     struct result moved = mover_move_out(request->keeps_context);
     if (!is_done(&moved))
         return moved;
+    if (!contexts_stay)
+        new_contexts_hold_off();
     if (movable < request->bytes)
         stack_limit_lower();
-    if (!contexts_stay && !wake_memory_has_room_for_checkpoint())
+    if (!contexts_stay && wake_memory_least_free() < CHECKPOINT_LEAST_FREE)
         contexts_stay = REASON_GPU_TOO_FULL;
     CUresult error = CUDA_SUCCESS;
     if (!contexts_stay && !(error = checkpoint_save()))
         wake_memory_measure_checkpoint();
+    new_contexts_allow();
     if (error == CUDA_ERROR_NOT_SUPPORTED || error == CUDA_ERROR_OUT_OF_MEMORY) {
         contexts_stay =
             error == CUDA_ERROR_NOT_SUPPORTED ? REASON_CHECKPOINT_DECLINED : REASON_CHECKPOINT_RAN_OUT;

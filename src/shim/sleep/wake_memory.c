@@ -9,11 +9,9 @@
 #include "mover/stack_limit.h"
 #include "neighbours/helper_client.h"
 #include "neighbours/meeting_folder.h"
-#include "neighbours/new_contexts.h"
 #include "neighbours/queue.h"
 #include "neighbours/restores.h"
 #include "reclaim/footprint.h"
-#include "sleep/checkpoint.h"
 #include "sleep/state.h"
 
 #include <stdio.h>
@@ -84,16 +82,13 @@ bool wake_memory_measure_awake(void)
     return true;
 }
 
-bool wake_memory_has_room_for_checkpoint(void)
+uint64_t wake_memory_least_free(void)
 {
-    if (!new_contexts_await_end(read_free))
-        return false;
-    uint64_t free_bytes;
+    uint64_t least = UINT64_MAX, free_bytes;
     for (int device = 0; device < RECORD_MAX_DEVICES; device++)
-        if (wake.gpus[device].awake.known && read_free(device + 1, &free_bytes) &&
-            free_bytes < CHECKPOINT_LEAST_FREE)
-            return false;
-    return true;
+        if (wake.gpus[device].awake.known && read_free(device + 1, &free_bytes))
+            least = smaller(least, free_bytes);
+    return least;
 }
 
 void wake_memory_measure_checkpoint(void)

@@ -6,8 +6,8 @@
 
 // Before anything leaves the GPU. Returns false if NVML can't watch a device that is in use.
 bool wake_memory_measure_awake(void);
-// Whether a checkpoint would find its room on each of those devices that NVML answers for.
-bool wake_memory_has_room_for_checkpoint(void);
+// What is free now on the fullest of those devices, of the ones that NVML answers for.
+uint64_t wake_memory_least_free(void);
 // After the checkpoint, for where NVML does not list the process and its size shows only by what it freed.
 void wake_memory_measure_checkpoint(void);
 // Tells the record and the neighbours what the process now holds and needs.
