@@ -72,6 +72,27 @@ def test_busy_equals_take_turns_in_order(lab):
     check_and_finish(*members)
 
 
+@pytest.mark.sim_only
+def test_a_switch_among_32_members_notifies_only_its_two(lab):
+    """So its cost does not grow with their number, but for the reading of their entries."""
+    bystanders = [Member(lab, starts=False) for _ in range(30)]
+    pair = loaded_members(lab, {}, {})
+    for member in bystanders:
+        member.steps()
+    settle(*pair, *bystanders)
+
+    def last_notices():
+        pipes = lab.vacate_dir.glob("*.notice")
+        return {int(pipe.name.split("-")[0]): pipe.stat().st_mtime_ns for pipe in pipes}
+
+    before = last_notices()
+    for member in pair * 2:
+        settle()
+        member.do("check")
+    notified = {pid for pid, time_ns in last_notices().items() if time_ns != before[pid]}
+    assert len(before) == 32 and notified == {member.pid for member in pair}
+
+
 def test_the_higher_priority_is_served_first_whoever_came_first(lab):
     low, high, holder = loaded_members(
         lab, {"priority": "low"}, {"priority": "high", "turn": NEVER}, {"priority": "high", "turn": NEVER}
