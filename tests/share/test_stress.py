@@ -23,7 +23,7 @@ MODEL_MIB, BLOCK_MIB = 4, 2
 # A long stop outlasts the time after which the others go on without the member.
 SHORT_STOP, LONG_STOP = 0.2, 4.5
 EVENT = re.compile(
-    r"vacate\[(\d+)\]: (awake after|asleep -> waiting_for_room)|test: (stopped|continued) (\d+)"
+    r"vacate\[(\d+)\]: (awake after|asleep -> waiting_for_room)|test: (stopped|continued|killed) (\d+)"
 )
 
 
@@ -77,6 +77,7 @@ class Crowd:
 
     def replace(self, member):
         member.process.kill()
+        self.note(f"killed {member.pid}")
         self.stopped.pop(member, None)
         self.members[self.members.index(member)] = self.start()
 
@@ -90,7 +91,9 @@ def most_turns_of_one_member_within_a_wait(log):
     """A wait does not count if any member was stopped during it."""
     waits, stopped, most = {}, set(), 0
     for pid, event, action, subject in EVENT.findall(log):
-        if action:
+        if action == "killed" and subject not in stopped:
+            waits.pop(subject, None)
+        elif action:
             (stopped.add if action == "stopped" else stopped.discard)(subject)
             waits.clear()
         elif event == "awake after":
@@ -100,6 +103,16 @@ def most_turns_of_one_member_within_a_wait(log):
         elif not stopped:
             waits.setdefault(pid, Counter())
     return most
+
+
+def test_waits_count_again_once_a_stopped_member_is_killed():
+    wait = (
+        "vacate[1]: asleep -> waiting_for_room\n"
+        + "vacate[2]: awake after\n" * 3
+        + "vacate[1]: awake after\n"
+    )
+    assert most_turns_of_one_member_within_a_wait("test: stopped 3\n" + wait) == 0
+    assert most_turns_of_one_member_within_a_wait("test: stopped 3\ntest: killed 3\n" + wait) == 3
 
 
 @pytest.mark.timeout(0)
@@ -115,10 +128,13 @@ def test_many_switches_with_kills_and_stops(lab):
 
     fill_gpu(lab, ROOM_MIB)
     crowd, began = Crowd(lab, count), time.monotonic()
-    last_switch, done = (0, began), Counter()
-    while crowd.switches < switches or crowd.stopped:
+    last_switch, done, goal = (0, began), Counter(), switches
+    while crowd.switches < goal or crowd.stopped:
         time.sleep(chance.uniform(0, 0.05))
         crowd.watch()
+        # So that some waits count, wherever the stops fall.
+        if crowd.stopped:
+            goal = max(goal, crowd.switches + 2 * count)
         if crowd.switches > last_switch[0]:
             last_switch = crowd.switches, time.monotonic()
         assert time.monotonic() - last_switch[1] < PATIENCE, f"nobody switches any more\n{crowd.tail()}"
