@@ -26,6 +26,7 @@ SANITIZER_OPTIONS = {
     # The shim is preloaded ahead of the sanitizer runtime that the program links.
     # GCC 12's runtimes misread the TLS block of a library loaded by dlopen, unless they leave it alone.
     "ASAN_OPTIONS": "verify_asan_link_order=0:intercept_tls_get_addr=0",
+    "LSAN_OPTIONS": f"print_suppressions=0:suppressions='{ROOT}/tests/support/lsan.supp'",
     "UBSAN_OPTIONS": "print_stacktrace=1:halt_on_error=1",
     "TSAN_OPTIONS": "halt_on_error=1:die_after_fork=0:atexit_sleep_ms=0:intercept_tls_get_addr=0"
     f":suppressions='{ROOT}/tests/support/tsan.supp'",
