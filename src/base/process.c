@@ -2,8 +2,10 @@
 #include "base/lock.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -49,6 +51,20 @@ void process_defer_signals(sigset_t *previous)
 void process_resume_signals(const sigset_t *previous)
 {
     pthread_sigmask(SIG_SETMASK, previous, NULL);
+}
+
+void process_defer_interruptions(struct thread_state *before)
+{
+    before->saved_errno = errno;
+    process_defer_signals(&before->mask);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before->cancel_state);
+}
+
+void process_resume_interruptions(const struct thread_state *before)
+{
+    pthread_setcancelstate(before->cancel_state, NULL);
+    process_resume_signals(&before->mask);
+    errno = before->saved_errno;
 }
 
 size_t process_read_file(const char *path, char *text, size_t size)

@@ -35,6 +35,15 @@ bool process_address_is_ours(const void *address);
 void process_defer_signals(sigset_t *previous);
 void process_resume_signals(const sigset_t *previous);
 
+struct thread_state {
+    sigset_t mask;
+    int saved_errno, cancel_state;
+};
+
+// The same for work that passes a cancellation point. It also keeps errno.
+void process_defer_interruptions(struct thread_state *before);
+void process_resume_interruptions(const struct thread_state *before);
+
 // Reads the start of a file into NUL-terminated text. Returns its length, which is 0 on any failure.
 size_t process_read_file(const char *path, char *text, size_t size);
 

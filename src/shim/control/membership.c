@@ -26,7 +26,6 @@
 #include "sleep/refusals.h"
 #include "sleep/state.h"
 
-#include <errno.h>
 #include <string.h>
 
 #define UPDATE_INTERVAL (50 * MILLISECOND)
@@ -105,37 +104,17 @@ void membership_start(void)
     RECORD_SET(membership.is_active, !problem);
 }
 
-// The entries are read and written under a lock, which a thread of the server's must not leave held.
-struct thread_state {
-    sigset_t mask;
-    int saved_errno, cancel_state;
-};
-
-static void defer_interruptions(struct thread_state *before)
-{
-    before->saved_errno = errno;
-    process_defer_signals(&before->mask);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before->cancel_state);
-}
-
-static void resume_interruptions(const struct thread_state *before)
-{
-    pthread_setcancelstate(before->cancel_state, NULL);
-    process_resume_signals(&before->mask);
-    errno = before->saved_errno;
-}
-
 static uint64_t read_on_servers_thread(uint64_t (*sum)(const struct neighbours *neighbours, uint64_t id))
 {
     if (!membership_is_active())
         return 0;
     struct thread_state before;
-    defer_interruptions(&before);
+    process_defer_interruptions(&before);
     struct neighbours neighbours;
     members_read(&neighbours);
     uint64_t bytes = sum(&neighbours, membership.gpu_id);
     members_free(&neighbours);
-    resume_interruptions(&before);
+    process_resume_interruptions(&before);
     return bytes;
 }
 
@@ -154,9 +133,9 @@ bool membership_begin_context(bool insists)
     if (!membership_is_active())
         return true;
     struct thread_state before;
-    defer_interruptions(&before);
+    process_defer_interruptions(&before);
     is_making_context = new_contexts_begin(membership.gpu_id, insists);
-    resume_interruptions(&before);
+    process_resume_interruptions(&before);
     return is_making_context;
 }
 
@@ -165,10 +144,10 @@ void membership_end_context(void)
     if (!is_making_context)
         return;
     struct thread_state before;
-    defer_interruptions(&before);
+    process_defer_interruptions(&before);
     is_making_context = false;
     new_contexts_end();
-    resume_interruptions(&before);
+    process_resume_interruptions(&before);
 }
 
 static void refresh_footprint(uint64_t interval)
@@ -247,13 +226,11 @@ void membership_update(void)
 
 void membership_note_compiling(bool is_compiling)
 {
-    struct entry_body *own = &members_own_entry()->body;
     if (!is_compiling) {
         refresh_footprint(0);
         membership_update();
     }
-    own->flags = (own->flags & ~MEMBER_IS_COMPILING) | (is_compiling ? MEMBER_IS_COMPILING : 0);
-    members_publish();
+    members_set_flag(MEMBER_IS_COMPILING, is_compiling);
 }
 
 static uint64_t promised_to_others(const struct neighbours *neighbours)

@@ -95,10 +95,8 @@ static enum answer answer_asleep(struct gate_call call, const uintptr_t *argumen
         return gate_try_sleeping_driver(call.slot, arguments, result) ? ANSWERED : NEEDS_WAKE;
 
     // A wake waits for this answer, so no handler may take the thread away from it.
-    sigset_t mask;
-    process_defer_signals(&mask);
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    struct thread_state before;
+    process_defer_interruptions(&before);
     struct gate_thread *thread = gate_self;
     enum answer answer = TOO_LATE;
     __atomic_store_n(&thread->is_answering, true, __ATOMIC_SEQ_CST);
@@ -108,8 +106,7 @@ static enum answer answer_asleep(struct gate_call call, const uintptr_t *argumen
         gate_self = thread;
     }
     STORE(thread->is_answering, false);
-    pthread_setcancelstate(cancel_state, NULL);
-    process_resume_signals(&mask);
+    process_resume_interruptions(&before);
     return answer;
 }
 
