@@ -16,7 +16,7 @@ static PER_PROCESS struct {
     void *by_address;
     struct vmm_allocation *first;
     uint64_t serial;
-    uint64_t movable_bytes;
+    uint64_t movable_bytes[RECORD_MAX_DEVICES];
 } vmm;
 
 void vmm_lock(void)
@@ -95,6 +95,7 @@ bool vmm_is_movable(const struct vmm_allocation *allocation)
     // The server's own memory with a special usage may be a tile pool, whose mappings we don't see.
     return allocation->mappings && !allocation->anchors && allocation->size % VMM_PAGE == 0 &&
            allocation->properties.location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+           (unsigned)allocation->properties.location.id < RECORD_MAX_DEVICES &&
            (allocation->is_ours || !allocation->properties.allocFlags.usage);
 }
 
@@ -103,13 +104,21 @@ static void recount(struct vmm_allocation *allocation)
     if (vmm_is_movable(allocation) == allocation->is_counted)
         return;
     allocation->is_counted = !allocation->is_counted;
-    __atomic_fetch_add(&vmm.movable_bytes, allocation->is_counted ? allocation->size : -allocation->size,
-                       __ATOMIC_RELAXED);
+    __atomic_fetch_add(&vmm.movable_bytes[allocation->properties.location.id],
+                       allocation->is_counted ? allocation->size : -allocation->size, __ATOMIC_RELAXED);
+}
+
+uint64_t vmm_movable_on(CUdevice device)
+{
+    return __atomic_load_n(&vmm.movable_bytes[device], __ATOMIC_RELAXED);
 }
 
 uint64_t vmm_movable_bytes(void)
 {
-    return __atomic_load_n(&vmm.movable_bytes, __ATOMIC_RELAXED);
+    uint64_t bytes = 0;
+    for (CUdevice device = 0; device < RECORD_MAX_DEVICES; device++)
+        bytes += vmm_movable_on(device);
+    return bytes;
 }
 
 void vmm_anchor(struct vmm_allocation *allocation, int change)

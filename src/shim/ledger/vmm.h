@@ -20,7 +20,7 @@ struct vmm_mapping {
     bool unmap_is_put_off;
 
     // The mover's.
-    unsigned long long access;
+    uint64_t access; // two bits of CUmemAccess_flags for each device
     bool is_unmapped;
 };
 
@@ -65,7 +65,8 @@ bool vmm_map(struct vmm_allocation *allocation, CUdeviceptr address, size_t size
 // Adds or takes away a reason why the allocation can't leave the GPU.
 void vmm_anchor(struct vmm_allocation *allocation, int change);
 bool vmm_is_movable(const struct vmm_allocation *allocation);
-// The size of all that are, wherever they are now. Needs no lock.
+// The size of all that are, wherever they are now. These need no lock.
+uint64_t vmm_movable_on(CUdevice device);
 uint64_t vmm_movable_bytes(void);
 
 // Removes every mapping in the range, which may have gaps.
