@@ -20,7 +20,7 @@ struct vmm_mapping {
     bool unmap_is_put_off;
 
     // The mover's.
-    uint64_t access; // two bits of CUmemAccess_flags for each device
+    unsigned long long access; // two bits of CUmemAccess_flags for each device
     bool is_unmapped;
 };
 
