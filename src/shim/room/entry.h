@@ -107,6 +107,13 @@ struct entry_body {
     } answered;
     // When its figures were last known to be right. It is kept up only while another member is blocked.
     uint64_t confirmed_at;
+
+    uint64_t job; // the same in all ranks of a job, and 0 for a process that is alone
+    // How ranks find each other and stop together. Any value is safe.
+    struct rank_note {
+        uint64_t ties[32];
+        uint32_t hold, hold_serial;
+    } rank;
 };
 
 struct entry {
