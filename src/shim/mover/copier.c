@@ -8,7 +8,8 @@
 #include "driver/driver.h"
 #include "gate/gate.h"
 #include "ledger/record.h"
-#include "mover/digest.h"
+#include "mover/devices.h"
+#include "mover/extents.h"
 #include "mover/host_pages.h"
 #include "mover/sleep_file.h"
 
@@ -17,16 +18,15 @@
 #include <sys/prctl.h>
 
 enum {
-    MAX_THREADS = 16,
-    LANES = 2,
+    MAX_THREADS = COPIER_MAX_THREADS,
+    LANES = COPIER_LANES,
     SMALL_PAGE = 4096
 };
 
-#define THREAD_NAME "vacate-copy"
 #define THREAD_BUFFER_BYTES (LANES * VMM_PAGE)
 
 struct copy {
-    CUcontext context;
+    struct mover_device *device;
     bool is_leaving;
     struct extent *const *extent, *const *end;
     size_t page;
@@ -53,89 +53,87 @@ struct copy_thread {
     struct lane lanes[LANES];
 };
 
-static PER_PROCESS struct {
-    unsigned cpus;
-    char *buffers;
-    size_t size;
-    bool is_pinned;
-    CUstream streams[MAX_THREADS * LANES];
-    unsigned stream_count;
-    int file_errno;
-    bool evicts_early;
-} copier;
+static PER_PROCESS unsigned usable_cpus;
+static PER_PROCESS int file_errno;
 
+// The devices share the processors and the limit.
 static unsigned threads_for(uint64_t bytes)
 {
-    copier.cpus = copier.cpus ? copier.cpus : host_usable_cpus();
-    uint64_t most = smaller(MAX_THREADS, options.host_limit / (8 * THREAD_BUFFER_BYTES) + 1);
-    return (unsigned)smaller(smaller(copier.cpus, bytes / (8 * VMM_PAGE) + 1), most);
+    if (!ATOMIC_GET(usable_cpus))
+        ATOMIC_SET(usable_cpus, host_usable_cpus());
+    unsigned devices = 0;
+    for (CUdevice ordinal = 0; ordinal < RECORD_MAX_DEVICES; ordinal++)
+        devices += vmm_movable_on(ordinal) > 0;
+    uint64_t in_all = smaller(ATOMIC_GET(usable_cpus), options.host_limit / (8 * THREAD_BUFFER_BYTES) + 1);
+    return (unsigned)smaller(smaller(MAX_THREADS, larger(in_all / larger(devices, 1), 1)),
+                             bytes / (8 * VMM_PAGE) + 1);
 }
 
-uint64_t copier_buffer_bytes(uint64_t bytes)
+uint64_t copier_buffer_bytes(const struct copier *copier, uint64_t bytes)
 {
-    return larger(copier.size, threads_for(bytes) * THREAD_BUFFER_BYTES);
+    return larger(copier->size, bytes ? threads_for(bytes) * THREAD_BUFFER_BYTES : 0);
 }
 
-static void unpin_buffers(void)
+static void unpin_buffers(struct copier *copier)
 {
-    copier.is_pinned = copier.is_pinned && driver.host_unregister(copier.buffers);
+    copier->is_pinned = copier->is_pinned && driver.host_unregister(copier->buffers);
 }
 
-bool copier_prepare(uint64_t bytes)
+bool copier_prepare(struct copier *copier, uint64_t bytes)
 {
-    size_t size = copier_buffer_bytes(bytes);
-    if (size > copier.size)
-        unpin_buffers();
-    char *buffers = size > copier.size && !copier.is_pinned ? host_pages_map(size) : NULL;
+    size_t size = copier_buffer_bytes(copier, bytes);
+    if (size > copier->size)
+        unpin_buffers(copier);
+    char *buffers = size > copier->size && !copier->is_pinned ? host_pages_map(size) : NULL;
     if (buffers) {
-        copier_release();
-        copier.buffers = buffers;
-        copier.size = size;
+        copier_release(copier);
+        copier->buffers = buffers;
+        copier->size = size;
         for (size_t offset = 0; offset < size; offset += SMALL_PAGE)
             buffers[offset] = 0;
     }
-    return copier.buffers != NULL;
+    return copier->buffers != NULL;
 }
 
-void copier_release(void)
+void copier_release(struct copier *copier)
 {
-    if (copier.is_pinned)
+    if (copier->is_pinned)
         return;
-    host_pages_unmap(copier.buffers, copier.size);
-    copier.buffers = NULL;
-    copier.size = 0;
+    host_pages_unmap(copier->buffers, copier->size);
+    copier->buffers = NULL;
+    copier->size = 0;
 }
 
-void copier_close(void)
+void copier_close(struct copier *copier)
 {
-    while (copier.stream_count)
-        driver.stream_destroy(copier.streams[--copier.stream_count]);
-    unpin_buffers();
+    while (copier->stream_count)
+        driver.stream_destroy(copier->streams[--copier->stream_count]);
+    unpin_buffers(copier);
 }
 
-bool copier_is_open(void)
+bool copier_is_open(const struct copier *copier)
 {
-    return copier.stream_count || copier.is_pinned;
+    return copier->stream_count || copier->is_pinned;
 }
 
-void copier_forget_context(void)
+void copier_forget_context(struct copier *copier)
 {
-    copier.stream_count = 0;
-    copier.is_pinned = false;
+    copier->stream_count = 0;
+    copier->is_pinned = false;
 }
 
 int copier_file_errno(void)
 {
-    return ATOMIC_GET(copier.file_errno);
+    return ATOMIC_GET(file_errno);
 }
 
 // A full GPU has no room for new streams, and a sleep must work there most of all.
-static CUstream stream_number(unsigned number)
+static CUstream stream_number(struct copier *copier, unsigned number)
 {
-    while (copier.stream_count <= number &&
-           !driver.stream_create(&copier.streams[copier.stream_count], CU_STREAM_NON_BLOCKING))
-        copier.stream_count++;
-    return copier.stream_count ? copier.streams[number % copier.stream_count] : CU_STREAM_LEGACY;
+    while (copier->stream_count <= number &&
+           !driver.stream_create(&copier->streams[copier->stream_count], CU_STREAM_NON_BLOCKING))
+        copier->stream_count++;
+    return copier->stream_count ? copier->streams[number % copier->stream_count] : CU_STREAM_LEGACY;
 }
 
 enum route {
@@ -175,7 +173,7 @@ static CUresult finish_leaving(struct extent *extent)
         }
     }
     extent->pages_to_copy = 0;
-    return copier.evicts_early ? extent_evict(extent) : CUDA_SUCCESS;
+    return extent->device->copier.evicts_early ? extent_evict(extent) : CUDA_SUCCESS;
 }
 
 // Reports how the last step went, and takes the next piece. After an error there are none.
@@ -201,7 +199,7 @@ static CUresult file_outcome(int error)
 {
     if (!error)
         return CUDA_SUCCESS;
-    ATOMIC_SET(copier.file_errno, error);
+    ATOMIC_SET(file_errno, error);
     return error == ENOMEM ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_ERROR_FILE_NOT_FOUND;
 }
 
@@ -270,9 +268,9 @@ static void *run_thread(void *argument)
 {
     struct copy_thread *self = argument;
     // Its creator may not have named it yet.
-    prctl(PR_SET_NAME, THREAD_NAME);
+    prctl(PR_SET_NAME, COPY_THREAD_NAME);
     gate_exempt_thread();
-    copy_pieces(self, driver.context_set_current(self->copy->context));
+    copy_pieces(self, driver.context_set_current(self->copy->device->workspace.handle));
     driver.context_set_current(NULL);
     return NULL;
 }
@@ -281,20 +279,21 @@ static CUresult copy_through_buffers(struct copy copy, size_t page_count)
 {
     if (!page_count)
         return CUDA_SUCCESS;
+    struct copier *copier = &copy.device->copier;
     // Unpinned buffers work too, only more slowly.
-    copier.is_pinned = copier.is_pinned || !driver.host_register(copier.buffers, copier.size, 0);
+    copier->is_pinned = copier->is_pinned || !driver.host_register(copier->buffers, copier->size, 0);
     unsigned thread_count =
-        (unsigned)smaller(threads_for(page_count * VMM_PAGE), copier.size / THREAD_BUFFER_BYTES);
+        (unsigned)smaller(threads_for(page_count * VMM_PAGE), copier->size / THREAD_BUFFER_BYTES);
     struct copy_thread threads[MAX_THREADS];
     for (unsigned i = 0; i < MAX_THREADS; i++)
         threads[i] = (struct copy_thread){.copy = &copy};
     for (unsigned i = 0; i < thread_count * LANES; i++)
         threads[i / LANES].lanes[i % LANES] =
-            (struct lane){.stream = stream_number(i), .buffer = copier.buffers + i * VMM_PAGE};
+            (struct lane){.stream = stream_number(copier, i), .buffer = copier->buffers + i * VMM_PAGE};
     // The first is this thread, so the copy gets done even if no other can be started.
     unsigned started = 1;
     while (started < thread_count &&
-           spawn_thread(&threads[started].thread, THREAD_NAME, run_thread, &threads[started]))
+           spawn_thread(&threads[started].thread, COPY_THREAD_NAME, run_thread, &threads[started]))
         started++;
     copy_pieces(&threads[0], CUDA_SUCCESS);
     while (--started)
@@ -331,15 +330,8 @@ static size_t begin(struct extent *const *extents, size_t count, bool is_leaving
         buffered += extents[i]->pages_in_transit = count_pages(extents[i], ROUTE_BUFFERED, is_leaving);
         all += extents[i]->pages_in_transit + count_pages(extents[i], ROUTE_DIRECT, is_leaving);
     }
-    RECORD_SET(record.header->sleep.progress_bytes, 0);
-    RECORD_SET(record.header->sleep.progress_total, all * VMM_PAGE);
+    RECORD_ADD(record.header->sleep.progress_total, all * VMM_PAGE);
     return buffered;
-}
-
-static CUresult end(CUresult result)
-{
-    RECORD_SET(record.header->sleep.progress_total, 0);
-    return result;
 }
 
 static CUresult await_leaving(struct extent *extent, CUstream stream)
@@ -352,11 +344,11 @@ static CUresult await_leaving(struct extent *extent, CUstream stream)
 }
 
 // One extent is finished while the next is on its way.
-static CUresult move_out_directly(struct extent *const *extents, size_t count)
+static CUresult move_out_directly(struct copier *copier, struct extent *const *extents, size_t count)
 {
     CUresult result = CUDA_SUCCESS;
     struct extent *previous = NULL;
-    CUstream stream = stream_number(0), previous_stream = stream_number(1);
+    CUstream stream = stream_number(copier, 0), previous_stream = stream_number(copier, 1);
     for (size_t i = 0; !result && i < count; i++) {
         if (!count_pages(extents[i], ROUTE_DIRECT, true)) {
             result = extents[i]->pages_in_transit ? result : finish_leaving(extents[i]);
@@ -371,36 +363,35 @@ static CUresult move_out_directly(struct extent *const *extents, size_t count)
     return result ? result : await_leaving(previous, previous_stream);
 }
 
-CUresult copier_move_out(CUcontext context, struct extent *const *extents, size_t count, bool evicts_early)
+static struct copy copy_of_chosen(struct mover_device *device, bool is_leaving)
 {
-    copier.evicts_early = evicts_early;
-    size_t buffered = begin(extents, count, true);
-    CUresult result = move_out_directly(extents, count);
-    struct copy copy = {.context = context,
-                        .is_leaving = true,
-                        .extent = extents,
-                        .end = extents + count,
-                        .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (!result)
-        result = copy_through_buffers(copy, buffered);
-    for (size_t i = 0; !result && !evicts_early && i < count; i++)
-        result = extent_evict(extents[i]);
-    return end(result);
+    return (struct copy){.device = device,
+                         .is_leaving = is_leaving,
+                         .extent = device->chosen,
+                         .end = device->chosen + device->chosen_count,
+                         .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-CUresult copier_bring_back(CUcontext context, struct extent *const *extents, size_t count, bool waits)
+CUresult copier_move_out(struct mover_device *device, bool evicts_early)
 {
-    size_t buffered = begin(extents, count, false);
-    CUstream stream = stream_number(0);
+    device->copier.evicts_early = evicts_early;
+    size_t buffered = begin(device->chosen, device->chosen_count, true);
+    CUresult result = move_out_directly(&device->copier, device->chosen, device->chosen_count);
+    return result ? result : copy_through_buffers(copy_of_chosen(device, true), buffered);
+}
+
+CUresult copier_bring_back(struct mover_device *device, bool waits)
+{
+    struct extent *const *extents = device->chosen;
+    size_t buffered = begin(extents, device->chosen_count, false);
+    CUstream stream = stream_number(&device->copier, 0);
     CUresult result = CUDA_SUCCESS;
-    for (size_t i = 0; !result && i < count; i++) {
+    for (size_t i = 0; !result && i < device->chosen_count; i++) {
         if (!(result = extent_recreate(extents[i])))
             result = start_runs(extents[i], false, stream);
         note_progress(count_pages(extents[i], ROUTE_DIRECT, false));
     }
-    struct copy copy = {
-        .context = context, .extent = extents, .end = extents + count, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (!result)
-        result = copy_through_buffers(copy, buffered);
-    return end(result || !waits ? result : driver.stream_synchronize(stream));
+        result = copy_through_buffers(copy_of_chosen(device, false), buffered);
+    return result || !waits ? result : driver.stream_synchronize(stream);
 }

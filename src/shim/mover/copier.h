@@ -3,26 +3,46 @@
 // memory copies several times slower.
 #pragma once
 
-#include "mover/extents.h"
+#include <cuda.h>
+#include <stdbool.h>
+
+#define COPY_THREAD_NAME "vacate-copy"
+
+enum {
+    COPIER_MAX_THREADS = 16,
+    COPIER_LANES = 2
+};
+
+struct mover_device;
+
+// Of one device.
+struct copier {
+    char *buffers;
+    size_t size;
+    bool is_pinned;
+    CUstream streams[COPIER_MAX_THREADS * COPIER_LANES];
+    unsigned stream_count;
+    bool evicts_early;
+};
 
 // A copy gives CUDA_ERROR_FILE_NOT_FOUND when the file fails in any way. This is the errno behind the latest.
 int copier_file_errno(void);
 
 // The size of the buffers that copying this much would use.
-uint64_t copier_buffer_bytes(uint64_t bytes);
+uint64_t copier_buffer_bytes(const struct copier *copier, uint64_t bytes);
 // Sets them aside, until copier_release, so that a wake needs no new host memory.
-bool copier_prepare(uint64_t bytes);
+bool copier_prepare(struct copier *copier, uint64_t bytes);
 // Only once it is closed.
-void copier_release(void);
+void copier_release(struct copier *copier);
 
-// These need the context to be current. Progress shows in the record. After a failure, copies may still be
-// running. The first copies what must be, and evicts the extents: each as soon as its copy is complete, or
-// all at the end.
-CUresult copier_move_out(CUcontext context, struct extent *const *extents, size_t count, bool evicts_early);
+// These are for the device's chosen extents, and need its workspace. Progress shows in the record. After a
+// failure, copies may still be running. The first copies what must be, and can evict each extent as soon as
+// its copy is complete.
+CUresult copier_move_out(struct mover_device *device, bool evicts_early);
 // Recreates them, and fills them. Unless it waits, copies may still be running.
-CUresult copier_bring_back(CUcontext context, struct extent *const *extents, size_t count, bool waits);
+CUresult copier_bring_back(struct mover_device *device, bool waits);
 
 // Streams and the buffers' pinning stay from one copy to the next, until this.
-void copier_close(void);
-bool copier_is_open(void);
-void copier_forget_context(void);
+void copier_close(struct copier *copier);
+bool copier_is_open(const struct copier *copier);
+void copier_forget_context(struct copier *copier);

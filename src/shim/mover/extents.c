@@ -4,6 +4,8 @@
 #include "base/process.h"
 #include "driver/driver.h"
 #include "ledger/record.h"
+#include "mover/access.h"
+#include "mover/devices.h"
 #include "mover/host_pages.h"
 #include "mover/sleep_file.h"
 
@@ -12,13 +14,18 @@
 #define PIN_SLICE (128 * MIB)
 
 static PER_PROCESS struct {
-    struct extent *first;
     uint64_t absent_bytes, host_bytes;
 } extents;
 
-struct extent *extents_first(void)
+struct extent *extents_next(const struct extent *previous)
 {
-    return extents.first;
+    if (previous && previous->next)
+        return previous->next;
+    for (CUdevice ordinal = previous ? ordinal_of(previous->device) + 1 : 0; ordinal < RECORD_MAX_DEVICES;
+         ordinal++)
+        if (mover_devices[ordinal].extents)
+            return mover_devices[ordinal].extents;
+    return NULL;
 }
 
 struct extent *extent_of(struct vmm_allocation *allocation)
@@ -31,22 +38,14 @@ struct extent *extent_of(struct vmm_allocation *allocation)
     extent->allocation = allocation;
     extent->size = allocation->size;
     extent->is_live = true;
-    extent->next = extents.first;
-    return extents.first = allocation->extent = extent;
+    extent->device = &mover_devices[allocation->properties.location.id];
+    extent->next = extent->device->extents;
+    return extent->device->extents = allocation->extent = extent;
 }
 
-void extents_update(void)
+static void let_go_of_freed(struct mover_device *device)
 {
-    if (!extents.first)
-        return;
-    FOR_EACH_EXTENT (extent)
-        extent->is_live = false;
-    vmm_lock();
-    for (struct vmm_allocation *allocation = vmm_first(); allocation; allocation = allocation->next)
-        if (allocation->extent)
-            allocation->extent->is_live = true;
-    vmm_unlock();
-    for (struct extent **link = &extents.first, *extent; (extent = *link);) {
+    for (struct extent **link = &device->extents, *extent; (extent = *link);) {
         if (!extent->is_live)
             extent_set_absent(extent, false);
         if (extent->is_live || extent->pinned_bytes) {
@@ -57,6 +56,21 @@ void extents_update(void)
             free(extent);
         }
     }
+}
+
+void extents_update(void)
+{
+    if (!extents_next(NULL))
+        return;
+    FOR_EACH_EXTENT (extent)
+        extent->is_live = false;
+    vmm_lock();
+    for (struct vmm_allocation *allocation = vmm_first(); allocation; allocation = allocation->next)
+        if (allocation->extent)
+            allocation->extent->is_live = true;
+    vmm_unlock();
+    FOR_EACH_MOVER_DEVICE (device)
+        let_go_of_freed(device);
 }
 
 uint64_t extents_absent_bytes(void)
@@ -169,8 +183,10 @@ void extent_forget_pinning(struct extent *extent)
 
 void extent_set_absent(struct extent *extent, bool is_absent)
 {
-    if (extent->is_absent != is_absent)
-        ATOMIC_ADD(extents.absent_bytes, is_absent ? extent->size : -extent->size);
+    if (extent->is_absent == is_absent)
+        return;
+    ATOMIC_ADD(extent->device->absent_bytes, is_absent ? extent->size : -extent->size);
+    ATOMIC_ADD(extents.absent_bytes, is_absent ? extent->size : -extent->size);
     extent->is_absent = is_absent;
 }
 
@@ -203,8 +219,7 @@ CUresult extent_recreate(struct extent *extent)
                  driver.vmm_map(mapping->address, mapping->size, mapping->offset, allocation->handle, 0)))
             return result;
         mapping->is_unmapped = false;
-        CUmemAccessDesc access = {allocation->properties.location, (CUmemAccess_flags)mapping->access};
-        if (mapping->access && (result = driver.vmm_set_access(mapping->address, mapping->size, &access, 1)))
+        if ((result = access_restore(mapping)))
             return result;
     }
     if (!allocation->references && !(result = driver.vmm_release(allocation->handle)))

@@ -17,7 +17,8 @@ struct page {
 
 struct extent {
     struct vmm_allocation *allocation; // may dangle until the next extents_update
-    struct extent *next;
+    struct mover_device *device;
+    struct extent *next; // on that device
     size_t size;
     bool is_live;
 
@@ -43,9 +44,18 @@ static inline size_t extent_page_count(const struct extent *extent)
     return extent->size / VMM_PAGE;
 }
 
-struct extent *extents_first(void);
+// Walks the extents of all devices. Start with NULL.
+struct extent *extents_next(const struct extent *previous);
 #define FOR_EACH_EXTENT(extent)                                                                              \
-    for (struct extent * (extent) = extents_first(); extent; (extent) = (extent)->next)
+    for (struct extent * (extent) = extents_next(NULL); extent; (extent) = extents_next(extent))
+#define FOR_EACH_EXTENT_ON(device, extent)                                                                   \
+    for (struct extent * (extent) = (device)->extents; extent; (extent) = (extent)->next)
+// A `break` does not leave this one.
+#define FOR_EACH_CHOSEN_EXTENT(extent)                                                                       \
+    FOR_EACH_MOVER_DEVICE (owner)                                                                            \
+        for (struct extent **place = owner->chosen, *(extent);                                               \
+             owner->chosen_count && place < owner->chosen + owner->chosen_count && ((extent) = *place);      \
+             place++)
 
 // NULL if there is no memory.
 struct extent *extent_of(struct vmm_allocation *allocation);
@@ -66,7 +76,7 @@ void extent_drop_home(struct extent *extent);
 // Shows the sizes in the record.
 void extents_publish(void);
 
-// These need the context. The first pins one more slice of filled pages.
+// These need the device's workspace. The first pins one more slice of filled pages.
 CUresult extent_pin_slice(struct extent *extent);
 CUresult extent_unpin(struct extent *extent);
 // After the end of the context.
@@ -74,6 +84,7 @@ void extent_forget_pinning(struct extent *extent);
 
 // Takes whatever is left of it off the GPU. Different extents may be evicted on different threads at once.
 CUresult extent_evict(struct extent *extent);
-// Gives it memory again, as the server had mapped it. It counts as absent until its contents are back.
+// Gives it memory again, mapped as it was and for every device that had access. It counts as absent until its
+// contents are back.
 CUresult extent_recreate(struct extent *extent);
 void extent_set_absent(struct extent *extent, bool is_absent);

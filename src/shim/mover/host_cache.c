@@ -5,11 +5,10 @@
 #include "base/options.h"
 #include "base/process.h"
 #include "driver/driver.h"
-#include "mover/copier.h"
-#include "mover/digest.h"
+#include "mover/devices.h"
+#include "mover/extents.h"
 #include "mover/host_margin.h"
 #include "mover/sleep_file.h"
-#include "mover/workspace.h"
 
 #define WATCH_PERIOD (250 * MILLISECOND)
 #define REST_AFTER_FAILURE (10 * SECOND)
@@ -52,11 +51,12 @@ uint64_t host_cache_tend(void)
     host_margin_watch();
     measure_host();
     FOR_EACH_EXTENT (extent)
-        if (extent->is_in_file ? digest_is_unusable()
+        if (extent->is_in_file ? digest_is_unusable(&extent->device->digest)
                                : extent->host && !extent->pinned_bytes && is_over_size())
             extent_drop_home(extent);
     if (!extents_host_bytes() && !sleep_file_bytes())
-        copier_release();
+        FOR_EACH_MOVER_DEVICE (device)
+            copier_release(&device->copier);
     extents_publish();
     return extents_host_bytes() ? WATCH_PERIOD : NEVER;
 }
@@ -77,7 +77,8 @@ static struct extent *next_to_pin(void)
     if (!host_cache_pins() || is_over_size())
         return NULL;
     FOR_EACH_EXTENT (extent)
-        if (extent->is_live && extent->pinned_bytes < extent->filled_bytes)
+        if (extent->is_live && extent->pinned_bytes < extent->filled_bytes &&
+            workspace_is_alive(extent->device))
             return extent;
     return NULL;
 }
@@ -95,30 +96,41 @@ enum cache_chore host_cache_next_chore(bool is_awake)
     return may_try(CHORE_PIN) && next_to_pin() ? CHORE_PIN : CHORE_NONE;
 }
 
-// Returns CUDA_ERROR_NOT_READY while there is more.
-static CUresult do_step(enum cache_chore chore, bool is_awake)
+// Pinning ends with the context, so where there is none left there is nothing to do.
+static CUresult unpin_and_drop(struct extent *extent)
 {
-    struct extent *extent = chore == CHORE_PIN ? next_to_pin() : next_to_unpin(is_awake);
-    if (!extent)
-        return CUDA_SUCCESS;
-    CUresult result = chore == CHORE_PIN ? extent_pin_slice(extent) : extent_unpin(extent);
-    if (!result && chore == CHORE_UNPIN)
-        extent_drop_home(extent);
-    return result ? result : CUDA_ERROR_NOT_READY;
+    CUresult result = extent->pinned_bytes ? workspace_enter(extent->device) : CUDA_ERROR_INVALID_CONTEXT;
+    if (!result) {
+        result = extent_unpin(extent);
+        driver_pop_context();
+    }
+    if (extent->pinned_bytes)
+        return result;
+    extent_drop_home(extent);
+    return CUDA_SUCCESS;
+}
+
+static CUresult pin_slice(struct extent *extent)
+{
+    CUresult result = workspace_enter(extent->device);
+    if (!result) {
+        result = extent_pin_slice(extent);
+        driver_pop_context();
+    }
+    return result;
 }
 
 void host_cache_do(enum cache_chore chore, bool is_awake)
 {
-    CUcontext context;
-    CUresult result = workspace_enter(&context);
-    if (!result) {
-        uint64_t deadline = clock_now() + CHORE_SLICE;
-        while ((result = do_step(chore, is_awake)) == CUDA_ERROR_NOT_READY && clock_now() < deadline)
-            ;
-        driver_pop_context();
+    uint64_t deadline = clock_now() + CHORE_SLICE;
+    for (struct extent *extent; (extent = chore == CHORE_PIN ? next_to_pin() : next_to_unpin(is_awake));) {
+        if (chore == CHORE_PIN ? pin_slice(extent) : unpin_and_drop(extent)) {
+            cache.failed_at[chore] = clock_now();
+            break;
+        }
+        if (clock_now() >= deadline)
+            break;
     }
-    if (result && result != CUDA_ERROR_NOT_READY)
-        cache.failed_at[chore] = clock_now();
     extents_update();
     extents_publish();
 }
@@ -128,21 +140,6 @@ void host_cache_drop_useless(void)
     extents_update();
     bool is_file_lost = sleep_file_is_lost();
     FOR_EACH_EXTENT (extent)
-        if (extent->is_live ? extent->is_in_file && is_file_lost && !extent->is_absent
-                            : !extent_unpin(extent))
-            extent_drop_home(extent);
-}
-
-void host_cache_unpin_all(void)
-{
-    FOR_EACH_EXTENT (extent)
-        extent_unpin(extent);
-}
-
-bool host_cache_is_pinned(void)
-{
-    bool is_pinned = copier_is_open();
-    FOR_EACH_EXTENT (extent)
-        is_pinned |= extent->pinned_bytes > 0;
-    return is_pinned;
+        if (!extent->is_live || (extent->is_in_file && is_file_lost && !extent->is_absent))
+            unpin_and_drop(extent);
 }

@@ -22,8 +22,5 @@ enum cache_chore host_cache_next_chore(bool is_awake);
 // Does a short part of it. Needs the claim.
 void host_cache_do(enum cache_chore chore, bool is_awake);
 
-// For the mover, with its context current. The first drops the copies of freed extents, and those in a lost
-// file.
+// For the mover. Drops the copies of freed extents, and those in a lost file.
 void host_cache_drop_useless(void);
-void host_cache_unpin_all(void);
-bool host_cache_is_pinned(void);

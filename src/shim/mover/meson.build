@@ -1,5 +1,7 @@
 shim_sources += files(
+  'access.c',
   'copier.c',
+  'devices.c',
   'digest.c',
   'extents.c',
   'host_cache.c',
@@ -7,6 +9,7 @@ shim_sources += files(
   'host_pages.c',
   'mover.c',
   'page_scan.c',
+  'plan.c',
   'sleep_file.c',
   'stack_limit.c',
   'workspace.c',

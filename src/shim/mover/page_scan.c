@@ -1,24 +1,9 @@
 #include "mover/page_scan.h"
 
-#include "driver/driver.h"
-#include "mover/digest.h"
+#include "mover/access.h"
+#include "mover/devices.h"
 
 #include <stdlib.h>
-
-// The address at which all of it can be read and written, or 0. Notes each mapping's access on the way.
-static CUdeviceptr whole_mapping(struct vmm_allocation *allocation)
-{
-    CUdeviceptr whole = 0;
-    for (struct vmm_mapping *mapping = allocation->mappings; mapping; mapping = mapping->next) {
-        mapping->access = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-        if (!allocation->is_ours &&
-            driver.vmm_get_access(&mapping->access, &allocation->properties.location, mapping->address))
-            return 0;
-        if (mapping->size == allocation->size && mapping->access == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
-            whole = mapping->address;
-    }
-    return whole;
-}
 
 // `digests` may be NULL.
 static void compare_pages(struct extent *extent, const struct page_digest *digests)
@@ -44,42 +29,43 @@ static bool is_due(const struct extent *extent, uint64_t sleep)
 }
 
 // NULL if they can't be had.
-static struct page_digest *take_digests(uint64_t sleep, size_t count)
+static struct page_digest *take_digests(struct mover_device *device, uint64_t sleep, size_t count)
 {
-    struct page_digest *digests = count && digest_is_loaded() ? calloc(count, sizeof *digests) : NULL,
+    struct page_digest *digests =
+                           count && digest_is_loaded(&device->digest) ? calloc(count, sizeof *digests) : NULL,
                        *next = digests;
     if (!digests)
         return NULL;
-    FOR_EACH_EXTENT (extent)
+    FOR_EACH_EXTENT_ON (device, extent)
         for (size_t offset = 0; is_due(extent, sleep) && offset < extent->size; offset += VMM_PAGE)
             next++->address = extent->address + offset;
-    if (digest_pages(digests, count) == CUDA_SUCCESS)
+    if (digest_pages(&device->digest, digests, count) == CUDA_SUCCESS)
         return digests;
     free(digests);
     return NULL;
 }
 
-void scan_extents(uint64_t sleep)
+void scan_extents(struct mover_device *device, uint64_t sleep)
 {
-    FOR_EACH_EXTENT (extent)
+    FOR_EACH_EXTENT_ON (device, extent)
         if (extent->scanned_in != sleep || !extent->is_live)
             extent->address = 0;
     size_t page_count = 0;
     vmm_lock();
     for (struct vmm_allocation *allocation = vmm_first(); allocation; allocation = allocation->next) {
-        struct extent *extent =
-            vmm_is_movable(allocation) && !allocation->is_discarded ? extent_of(allocation) : NULL;
+        bool is_here = vmm_is_movable(allocation) && allocation->properties.location.id == ordinal_of(device);
+        struct extent *extent = is_here && !allocation->is_discarded ? extent_of(allocation) : NULL;
         if (!extent || extent->scanned_in == sleep)
             continue;
         allocation->holds_handle = allocation->references > 0;
-        extent->address = whole_mapping(allocation);
+        extent->address = access_note(allocation);
         page_count += extent->address ? extent_page_count(extent) : 0;
     }
     vmm_unlock();
 
-    struct page_digest *digests = take_digests(sleep, page_count);
+    struct page_digest *digests = take_digests(device, sleep, page_count);
     size_t first = 0;
-    FOR_EACH_EXTENT (extent) {
+    FOR_EACH_EXTENT_ON (device, extent) {
         if (!is_due(extent, sleep))
             continue;
         compare_pages(extent, digests ? digests + first : NULL);

@@ -3,6 +3,6 @@
 
 #include "mover/extents.h"
 
-// Scans each movable extent that has not been in this `sleep`, a number that is new whenever the server may
-// have run. Without the digest, every page counts as changed. Needs the context.
-void scan_extents(uint64_t sleep);
+// Scans each movable extent of the device that has not been in this `sleep`, a number that is new whenever
+// the server may have run. Without the digest, every page counts as changed. Needs the workspace.
+void scan_extents(struct mover_device *device, uint64_t sleep);

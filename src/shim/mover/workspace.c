@@ -1,34 +1,43 @@
 #include "mover/workspace.h"
 
-#include "base/process.h"
 #include "driver/driver.h"
 #include "ledger/contexts.h"
-#include "mover/copier.h"
-#include "mover/digest.h"
+#include "mover/devices.h"
+#include "mover/extents.h"
 
-// A new context can have the handle of an old one, but not its id.
-static PER_PROCESS struct {
-    CUcontext handle;
-    uint32_t id;
-} workspace;
-
-bool workspace_is_alive(void)
+bool workspace_is_alive(const struct mover_device *device)
 {
-    const struct context *context = workspace.handle ? contexts_find(workspace.handle) : NULL;
-    return context && context->id == workspace.id;
+    const struct context *context = device->workspace.handle ? contexts_find(device->workspace.handle) : NULL;
+    return context && context->id == device->workspace.id;
 }
 
-CUresult workspace_enter(CUcontext *handle)
+static struct workspace find_on(CUdevice ordinal)
 {
-    if (!workspace_is_alive()) {
-        copier_forget_context();
-        digest_forget_context();
-        FOR_EACH_EXTENT (extent)
+    FOR_EACH_CONTEXT (context)
+        if (context->device == ordinal)
+            return (struct workspace){context->handle, context->id};
+    return (struct workspace){0};
+}
+
+CUresult workspace_enter(struct mover_device *device)
+{
+    if (!workspace_is_alive(device)) {
+        copier_forget_context(&device->copier);
+        digest_forget_context(&device->digest);
+        FOR_EACH_EXTENT_ON (device, extent)
             extent_forget_pinning(extent);
-        const struct context *context = contexts_next(NULL);
-        workspace.handle = context ? context->handle : NULL;
-        workspace.id = context ? context->id : 0;
+        device->workspace = find_on(ordinal_of(device));
     }
-    *handle = workspace.handle;
-    return workspace.handle ? driver.context_push(workspace.handle) : CUDA_ERROR_INVALID_CONTEXT;
+    CUcontext handle = device->workspace.handle;
+    return handle ? driver.context_push(handle) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult workspace_run(struct mover_device *device, CUresult (*step)(struct mover_device *device))
+{
+    CUresult result = workspace_enter(device);
+    if (result)
+        return result;
+    result = step(device);
+    driver_pop_context();
+    return result;
 }

@@ -1,12 +1,23 @@
-// The context in which the mover keeps its kernel, its streams and its pinned memory. It is one of the
+// The context in which the mover keeps a device's kernels, streams and pinned memory. It is one of the
 // server's, and all of that ends with it.
 #pragma once
 
 #include <cuda.h>
 #include <stdbool.h>
 
-bool workspace_is_alive(void);
+struct mover_device;
+
+// A new context can have the handle of an old one, but not its id.
+struct workspace {
+    CUcontext handle;
+    uint32_t id;
+};
+
+bool workspace_is_alive(const struct mover_device *device);
 
 // Needs the claim. Makes it current, until driver_pop_context. CUDA_ERROR_INVALID_CONTEXT if the server has
-// none.
-CUresult workspace_enter(CUcontext *context);
+// none on the device.
+CUresult workspace_enter(struct mover_device *device);
+
+// The same, for one step.
+CUresult workspace_run(struct mover_device *device, CUresult (*step)(struct mover_device *device));

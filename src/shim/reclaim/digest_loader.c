@@ -13,8 +13,7 @@
 #include "gate/closing.h"
 #include "gate/gate.h"
 #include "ledger/vmm.h"
-#include "mover/digest.h"
-#include "mover/workspace.h"
+#include "mover/devices.h"
 #include "reclaim/claim.h"
 #include "reclaim/quiet.h"
 
@@ -53,6 +52,20 @@ static void *open_compiler(void *unused)
     return unused;
 }
 
+static bool lacks_kernel(const struct mover_device *device)
+{
+    return vmm_movable_on(ordinal_of(device)) && !digest_is_unusable(&device->digest) &&
+           !(digest_is_loaded(&device->digest) && workspace_is_alive(device));
+}
+
+static bool any_lacks_kernel(void)
+{
+    FOR_EACH_MOVER_DEVICE (device)
+        if (lacks_kernel(device))
+            return true;
+    return false;
+}
+
 static void *load(void *unused)
 {
     // Its creator may not have named it yet.
@@ -60,10 +73,11 @@ static void *load(void *unused)
     gate_exempt_thread();
     if (!claim_try(clock_now() + SHORT_PATIENCE))
         return unused;
-    CUcontext context;
-    if (workspace_is_alive() && workspace_enter(&context) == CUDA_SUCCESS) {
-        digest_load();
-        driver_pop_context();
+    FOR_EACH_MOVER_DEVICE (device) {
+        if (lacks_kernel(device) && workspace_is_alive(device) && workspace_enter(device) == CUDA_SUCCESS) {
+            digest_load(&device->digest);
+            driver_pop_context();
+        }
     }
     claim_release();
     return unused;
@@ -92,24 +106,25 @@ static uint64_t load_when_quiet(uint64_t patience)
     CUresult error;
     if (quiet_begin(clock_now() + larger(patience, QUIET_PATIENCE), &error) != DRAIN_DONE)
         return REST_WHILE_BUSY;
-    CUcontext context;
-    bool has_workspace = workspace_enter(&context) == CUDA_SUCCESS;
-    if (has_workspace)
-        driver_pop_context();
+    bool has_workspace = false;
+    FOR_EACH_MOVER_DEVICE (device) {
+        if (lacks_kernel(device) && workspace_enter(device) == CUDA_SUCCESS) {
+            has_workspace = true;
+            driver_pop_context();
+        }
+    }
     claim_release();
     if (has_workspace)
         run_on_thread(load, LONGEST_HOLD);
     gate_open();
-    has_ended_within(COMPILE_PATIENCE);
-    return digest_is_loaded() ? 0 : REST_AFTER_FAILURE;
+    return has_ended_within(COMPILE_PATIENCE) && !any_lacks_kernel() ? 0 : REST_AFTER_FAILURE;
 }
 
 static bool is_wanted(void)
 {
     bool sleeps_move = options.fast_sleep || options.sleep_context == SLEEP_CONTEXT_KEEP ||
                        options.host_cache || *options.sleep_dir;
-    return sleeps_move && options.mode == MODE_ON && driver.visible_devices == 1 && vmm_movable_bytes() &&
-           has_ended_within(0) && !(digest_is_loaded() && workspace_is_alive()) && !digest_is_unusable();
+    return sleeps_move && options.mode == MODE_ON && has_ended_within(0) && any_lacks_kernel();
 }
 
 static bool is_idle(void)

@@ -1,4 +1,5 @@
-// Gets the mover's kernel into the server's context. For the worker, while awake and without the claim.
+// Gets the mover's kernel into a context of the server's on each device. For the worker, while awake and
+// without the claim.
 #pragma once
 
 #include <stdbool.h>

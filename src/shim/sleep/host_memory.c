@@ -5,7 +5,7 @@
 #include "base/options.h"
 #include "base/units.h"
 #include "gate/closing.h"
-#include "mover/copier.h"
+#include "mover/devices.h"
 #include "mover/extents.h"
 #include "mover/host_margin.h"
 #include "room/queue.h"
@@ -62,6 +62,9 @@ struct host_room host_memory_room(void)
     uint64_t spare = smaller(subtract_or_zero(memory.bytes, host_margin()), PLENTY),
              kept = extents_host_bytes();
     uint64_t limit = smaller(options.host_limit, PLENTY);
-    return (struct host_room){smaller(kept + spare, subtract_or_zero(limit, copier_buffer_bytes(limit))),
-                              kept, strcmp(memory.limit, "the host") == 0 ? spare : PLENTY};
+    uint64_t buffers = 0;
+    FOR_EACH_MOVER_DEVICE (device)
+        buffers += copier_buffer_bytes(&device->copier, vmm_movable_on(ordinal_of(device)) ? limit : 0);
+    return (struct host_room){smaller(kept + spare, subtract_or_zero(limit, buffers)), kept,
+                              strcmp(memory.limit, "the host") == 0 ? spare : PLENTY};
 }
