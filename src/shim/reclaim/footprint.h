@@ -17,10 +17,13 @@ void footprint_update_pools(void);
 
 // By the figures in the record.
 struct footprint footprint_recorded(void);
+struct footprint footprint_recorded_on(int device);
 
 // The sum of all that we know to be on the GPU.
 uint64_t footprint_known(void);
+uint64_t footprint_known_on(int device);
 
 // What nvidia-smi shows for the process, or that sum where NVML does not list it. It would block
 // while the driver is locked for a checkpoint.
 uint64_t footprint_held(void);
+uint64_t footprint_held_on(int device);
