@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from contract.two_devices import TWO_DEVICE_CASES
 from harness import MIB, cases_in
 from tracking.helpers import figure, fill_gpu
 
@@ -34,6 +35,11 @@ CHECKPOINT_LEAST_FREE_MIB = 32
 def test_driver(lab, program, case):
     env = {"SIM_COPY_KEEPS_LOCK": int(program == "copies")}
     print(lab.run(f"contract/{program}", case, shim=False, env=env, timeout=30).stdout)
+
+
+@pytest.mark.parametrize(("program", "case", "env"), TWO_DEVICE_CASES)
+def test_two_devices(lab, program, case, env):
+    lab.run(f"contract/{program}", case, shim=False, env=env)
 
 
 def start_obedient(lab, program, role):

@@ -7,6 +7,7 @@
 #define GREEN_STREAMS_SINCE 12050
 #define CHECKPOINT_SINCE 12080
 #define HOST_POOLS_SINCE 13000
+#define BATCHES_SINCE 13000 /* in their present form */
 
 /* CU_MEM_LOCATION_TYPE_HOST_NUMA, and node 0. */
 #define HOST_LOCATION ((CUmemLocation){.type = (CUmemLocationType)3})

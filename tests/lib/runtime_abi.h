@@ -15,6 +15,8 @@ int cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned
                                      unsigned long long flags, int *status);
 int cudaMemset(void *pointer, int value, size_t size);
 int cudaMemcpy(void *target, const void *source, size_t size, int direction);
+int cudaMemcpyPeer(void *target, int target_device, const void *source, int source_device, size_t size);
+int cudaDeviceEnablePeerAccess(int device, unsigned flags);
 int cudaMalloc(void **pointer, size_t size);
 int cudaFree(void *pointer);
 int cudaMallocAsync(void **pointer, size_t size, CUstream stream);

@@ -36,17 +36,31 @@ static int setting(const char *name, int fallback, int most)
     return (int)value;
 }
 
+/* As in the driver, the list ends at the first entry that names no card. Only numbers are simulated. */
+static void choose_visible_cards(void)
+{
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    for (char *end; settings.devices < settings.cards; list = list ? end + (*end == ',') : NULL) {
+        const long card = list ? strtol(list, &end, 10) : settings.devices;
+        if ((list && end == list) || card < 0 || card >= settings.cards)
+            break;
+        settings.card_of[settings.devices++] = (int)card;
+    }
+}
+
 static void set_up(void)
 {
-    settings.devices = setting("SIM_DEVICES", 1, MAX_DEVICES);
+    settings.cards = setting("SIM_DEVICES", 1, MAX_DEVICES);
+    choose_visible_cards();
     settings.capacity = (size_t)setting("SIM_CAPACITY_MIB", 81920, INT_MAX) << 20;
     settings.driver_version = setting("SIM_DRIVER_VERSION", 13000, INT_MAX);
     settings.free_needs_context = setting("SIM_FREE_NEEDS_CONTEXT", 0, 1);
     settings.hide_pids = setting("SIM_HIDE_PIDS", 0, 1);
     settings.confuse_pids = setting("SIM_CONFUSE_PIDS", 0, 1);
+    settings.has_peer_access = setting("SIM_PEER_ACCESS", 1, 1);
     settings.mig = setting("SIM_MIG", 0, 1);
     settings.copy_keeps_lock = setting("SIM_COPY_KEEPS_LOCK", 0, 1);
-    settings.host_devices = setting("SIM_HOST_DEVICES", settings.devices, MAX_DEVICES);
+    settings.host_devices = setting("SIM_HOST_DEVICES", settings.cards, MAX_DEVICES);
 
     const size_t size = MAX_TENANTS * sizeof *tenants;
     const char *path = getenv("SIM_STATE");
@@ -81,7 +95,7 @@ unsigned card_bus(int device)
 int card_with_bus_id(const char *bus_id)
 {
     const char *colon = strchr(bus_id, ':');
-    for (int device = 0; colon && device < card_settings()->devices; device++)
+    for (int device = 0; colon && device < card_settings()->cards; device++)
         if (strtoul(colon + 1, NULL, 16) == card_bus(device))
             return device;
     return -1;
@@ -186,10 +200,11 @@ static bool fits(int device, size_t bytes)
 }
 
 /* Checking again after the claim needs no lock, so a killed or stopped process cannot leave one held. */
-bool card_take(int device, size_t bytes)
+bool card_take(int ordinal, size_t bytes)
 {
-    if (device == ON_HOST)
+    if (ordinal == ON_HOST)
         return true;
+    const int device = settings.card_of[ordinal];
     if (bytes > settings.capacity || !fits(device, bytes))
         return false;
     own->pending[device] += bytes;
@@ -200,15 +215,15 @@ bool card_take(int device, size_t bytes)
     return has_room;
 }
 
-void card_return(int device, size_t bytes)
+void card_return(int ordinal, size_t bytes)
 {
-    if (device != ON_HOST)
-        own->used[device] -= bytes;
+    if (ordinal != ON_HOST)
+        own->used[settings.card_of[ordinal]] -= bytes;
 }
 
-size_t card_own_bytes(int device)
+size_t card_own_bytes(int ordinal)
 {
-    return own->used[device];
+    return own->used[settings.card_of[ordinal]];
 }
 
 void card_set_checkpointed(bool value)

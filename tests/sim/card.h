@@ -13,15 +13,18 @@
 #define ON_HOST (-1)
 
 struct card_settings {
-    int devices;
+    int cards;
+    int devices;              /* those that CUDA shows */
+    int card_of[MAX_DEVICES]; /* by CUDA's ordinal */
     size_t capacity;
     int driver_version;
     bool free_needs_context;
     bool hide_pids;
     bool confuse_pids;
     bool mig;
+    bool has_peer_access;
     bool copy_keeps_lock;
-    int host_devices; /* more than `devices` in a container that was given only some */
+    int host_devices; /* more than `cards` in a container that was given only some */
 };
 
 /* A row of the state file; tests/harness.py reads it too. */
@@ -33,17 +36,18 @@ struct tenant {
 };
 
 const struct card_settings *card_settings(void);
+/* These go by the card's index, as NVML does. */
 void card_uuid(int device, unsigned char uuid[16]);
 unsigned card_bus(int device);
 /* -1 when no device has this PCI address. */
 int card_with_bus_id(const char *bus_id);
+size_t card_used_bytes(int device);
 
 /* Gives this process an empty row, which taking and returning memory need. */
 void card_join(void);
-bool card_take(int device, size_t bytes);
-void card_return(int device, size_t bytes);
-size_t card_own_bytes(int device);
-size_t card_used_bytes(int device);
+bool card_take(int ordinal, size_t bytes);
+void card_return(int ordinal, size_t bytes);
+size_t card_own_bytes(int ordinal);
 /* MAX_TENANTS rows, with those of dead processes cleared. */
 struct tenant *card_tenants(void);
 

@@ -34,7 +34,7 @@ static int enter(const char *symbol, bool needs_init)
 
 #define ENTER_FOR(device)                                                                                    \
     ENTER(true);                                                                                             \
-    if ((uintptr_t)(device) - (uintptr_t)devices >= (uintptr_t)card_settings()->devices)                     \
+    if ((uintptr_t)(device) - (uintptr_t)devices >= (uintptr_t)card_settings()->cards)                       \
     return NVML_BAD_ARGUMENT
 
 static int index_of(nvml_device device)
@@ -119,14 +119,14 @@ int nvmlSystemGetCudaDriverVersion_v2(int *version)
 int nvmlDeviceGetCount_v2(unsigned *count)
 {
     ENTER(true);
-    *count = card_settings()->devices;
+    *count = card_settings()->cards;
     return NVML_OK;
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, nvml_device *device)
 {
     ENTER(true);
-    if (index >= (unsigned)card_settings()->devices)
+    if (index >= (unsigned)card_settings()->cards)
         return NVML_BAD_ARGUMENT;
     *device = &devices[index];
     return NVML_OK;
@@ -156,7 +156,7 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, nvml_device *device)
 {
     ENTER(true);
     char text[UUID_TEXT_SIZE];
-    for (int index = 0; index < card_settings()->devices; index++) {
+    for (int index = 0; index < card_settings()->cards; index++) {
         if (strcmp(uuid, uuid_text(index, text)) == 0) {
             *device = &devices[index];
             return NVML_OK;

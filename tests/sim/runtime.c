@@ -15,7 +15,7 @@ enum {
 #define DRIVER_CALLS(X) \
     X(cuInit) X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuDevicePrimaryCtxRetain) \
     X(cuDevicePrimaryCtxReset) X(cuMemAlloc) X(cuMemFree) X(cuMemAllocAsync) X(cuMemFreeAsync) X(cuMemsetD8) \
-    X(cuMemcpy)
+    X(cuMemcpy) X(cuMemcpyPeer) X(cuCtxEnablePeerAccess)
 // clang-format on
 
 /* The signatures above are those of this version, whichever headers built us. */
@@ -77,15 +77,22 @@ static int remember(int error)
     return error;
 }
 
-static int bind_primary(int device)
+static int retain_primary(int device, CUcontext *context)
 {
     pthread_mutex_lock(&lock);
     int error = primaries[device].retained
                     ? 0
                     : (int)LEGACY(cuDevicePrimaryCtxRetain)(&primaries[device].context, device);
     primaries[device].retained = !error;
-    CUcontext context = primaries[device].context;
+    *context = primaries[device].context;
     pthread_mutex_unlock(&lock);
+    return error;
+}
+
+static int bind_primary(int device)
+{
+    CUcontext context;
+    const int error = retain_primary(device, &context);
     return error ? error : (int)LEGACY(cuCtxSetCurrent)(context);
 }
 
@@ -209,4 +216,20 @@ int cudaMemcpy(void *target, const void *source, size_t size, int direction)
 {
     (void)direction; /* the addresses tell */
     WITH_CONTEXT(LEGACY(cuMemcpy)((CUdeviceptr)target, (CUdeviceptr)source, size));
+}
+
+int cudaMemcpyPeer(void *target, int target_device, const void *source, int source_device, size_t size)
+{
+    CUcontext to = NULL, from = NULL;
+    if (load() || retain_primary(target_device, &to) || retain_primary(source_device, &from))
+        return remember(CUDA_ERROR_INVALID_DEVICE);
+    WITH_CONTEXT(LEGACY(cuMemcpyPeer)((CUdeviceptr)target, to, (CUdeviceptr)source, from, size));
+}
+
+int cudaDeviceEnablePeerAccess(int device, unsigned flags)
+{
+    CUcontext peer = NULL;
+    if (load() || retain_primary(device, &peer))
+        return remember(CUDA_ERROR_INVALID_DEVICE);
+    WITH_CONTEXT(LEGACY(cuCtxEnablePeerAccess)(peer, flags));
 }

@@ -41,3 +41,12 @@ def test_an_allocation_that_fails_never_shows_as_used(lab):
         server.send("take 128 128 plain")
         assert server.device_bytes() == held
     assert {server.read_line() for _ in range(attempts)} == {"out of memory"}
+
+
+def test_a_process_that_sees_some_cards_counts_them_from_zero(lab):
+    lab.env["SIM_DEVICES"] = "3"
+    fill_gpu(lab, 600)
+    for cards, answer in [("2,0", "ok"), ("0,2", "out of memory")]:
+        server = lab.start("share/member", shim=False, env={"CUDA_VISIBLE_DEVICES": cards})
+        assert server.ask("start") == "ok"
+        assert server.ask("take 128 128 plain") == answer

@@ -1,4 +1,4 @@
-/* Arrays take memory, and can be copied to and from the host in one dimension. */
+/* Arrays take memory, and can be copied in one dimension. */
 #include "memory.h"
 
 static size_t channel_bytes(CUarray_format format)
@@ -79,6 +79,18 @@ STREAM_API(cuMemcpyAtoH_v2, _ptds, (target, handle, offset, size), void *target,
     const struct block *block = handle_object(ARRAY, handle);
     REQUIRE(block, INVALID_HANDLE);
     return copy_and_wait((CUdeviceptr)target, block->range.start + offset, size);
+}
+
+STREAM_API(cuMemcpyDtoA_v2, _ptds, (handle, offset, source, size), CUarray handle, size_t offset,
+           CUdeviceptr source, size_t size)
+{
+    return cuMemcpyHtoA_v2(handle, offset, (const void *)source, size);
+}
+
+STREAM_API(cuMemcpyAtoD_v2, _ptds, (target, handle, offset, size), CUdeviceptr target, CUarray handle,
+           size_t offset, size_t size)
+{
+    return cuMemcpyAtoH_v2((void *)target, handle, offset, size);
 }
 
 API(cuArrayDestroy, CUarray handle)

@@ -13,7 +13,7 @@ CUresult require_context(void)
 {
     REQUIRE(current_context(), INVALID_CONTEXT);
     REQUIRE(current_context()->active, CONTEXT_IS_DESTROYED);
-    return CUDA_SUCCESS;
+    return current_context()->fault;
 }
 
 /* Every thread that the device can run at once gets a stack. */
@@ -66,6 +66,8 @@ static void deactivate(struct context *context)
     if (!context->active)
         return;
     context->active = false;
+    context->fault = CUDA_SUCCESS;
+    end_peer_access_of(context);
     context->synchronized_ticket = end.ticket;
     FOR_EACH (stream, stream, STREAM)
         if (stream->context == context)
@@ -251,7 +253,7 @@ API(cuCtxSynchronize_v2, CUcontext handle)
     TRY(given_or_current(handle, &context));
     TRY(refuse_during_capture(context));
     synchronize(context_mark(context));
-    return CUDA_SUCCESS;
+    return context->fault;
 }
 
 API(cuCtxSynchronize, void)
@@ -295,14 +297,4 @@ API(cuCtxSetLimit, CUlimit limit, size_t value)
         wait_for(context_mark(context));
     TRY(require_context());
     return resize_stack(context, value);
-}
-
-API(cuCtxEnablePeerAccess, CUcontext handle, unsigned flags)
-{
-    ENTER(NEEDS_CONTEXT);
-    struct context *peer;
-    TRY(find_context(handle, &peer));
-    REQUIRE(flags == 0, INVALID_VALUE);
-    REQUIRE(peer->device != current_context()->device, INVALID_DEVICE);
-    return CUDA_SUCCESS;
 }

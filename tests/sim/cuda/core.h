@@ -13,6 +13,7 @@
 #define MIB ((size_t)1 << 20)
 #define ROUND_UP(value, unit) (((value) + (unit)-1) / (unit) * (unit))
 #define MAX_CONTEXT_DEPTH 32
+#define MAX_PEERS 8
 #define DRIVER_DESCRIPTORS 17
 #define MULTIPROCESSORS 132
 #define THREADS_PER_MULTIPROCESSOR 2048
@@ -178,6 +179,8 @@ struct context {
     bool active;
     unsigned flags;
     unsigned retains;
+    CUresult fault; /* of a kernel or a copy; it lasts as long as the context */
+    const struct context *peers[MAX_PEERS];
     struct stream *legacy_stream;
     uint64_t synchronized_ticket;
     uint64_t free_ticket; /* of the last work that a free has waited for */

@@ -4,6 +4,11 @@
 
 #undef cuDeviceGetUuid
 
+static int card_of(CUdevice device)
+{
+    return card_settings()->card_of[device];
+}
+
 API(cuDeviceGetCount, int *count)
 {
     ENTER(WHILE_LOCKED);
@@ -31,7 +36,7 @@ API(cuDeviceGetUuid_v2, CUuuid *uuid, CUdevice device)
 {
     ENTER(0);
     REQUIRE_DEVICE(device);
-    card_uuid(device, (unsigned char *)uuid->bytes);
+    card_uuid(card_of(device), (unsigned char *)uuid->bytes);
     return CUDA_SUCCESS;
 }
 
@@ -44,7 +49,7 @@ API(cuDeviceGetPCIBusId, char *bus_id, int size, CUdevice device)
 {
     ENTER(0);
     REQUIRE_DEVICE(device);
-    snprintf(bus_id, size, CARD_BUS_ID_FORMAT, 4, 0, card_bus(device));
+    snprintf(bus_id, size, CARD_BUS_ID_FORMAT, 4, 0, card_bus(card_of(device)));
     return CUDA_SUCCESS;
 }
 
@@ -75,16 +80,7 @@ API(cuDeviceGetAttribute, int *value, CUdevice_attribute attribute, CUdevice dev
     ENTER(0);
     REQUIRE_DEVICE(device);
     REQUIRE(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX, INVALID_VALUE);
-    *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? (int)card_bus(device) : values[attribute];
-    return CUDA_SUCCESS;
-}
-
-API(cuDeviceCanAccessPeer, int *can, CUdevice device, CUdevice peer)
-{
-    ENTER(0);
-    REQUIRE_DEVICE(device);
-    REQUIRE_DEVICE(peer);
-    *can = device != peer;
+    *value = attribute == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID ? (int)card_bus(card_of(device)) : values[attribute];
     return CUDA_SUCCESS;
 }
 
@@ -94,7 +90,7 @@ API(cuMemGetInfo_v2, size_t *free_bytes, size_t *total_bytes)
     REQUIRE(sim->state == CU_PROCESS_STATE_RUNNING || sim->state == CU_PROCESS_STATE_LOCKED,
             OPERATING_SYSTEM);
     if (free_bytes)
-        *free_bytes = card_settings()->capacity - card_used_bytes(current_context()->device);
+        *free_bytes = card_settings()->capacity - card_used_bytes(card_of(current_context()->device));
     if (total_bytes)
         *total_bytes = card_settings()->capacity;
     return CUDA_SUCCESS;

@@ -63,6 +63,7 @@ void graph_destroy(struct graph *graph)
 
 void submit(struct stream *stream, struct task task)
 {
+    task.context = stream->context;
     if (stream->capture)
         add_node(stream->capture, task_node(task));
     else

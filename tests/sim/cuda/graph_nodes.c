@@ -27,9 +27,9 @@ static bool has_same_owners(const struct node *a, const struct node *b)
     return a->owners.source == b->owners.source && a->owners.target == b->owners.target;
 }
 
-static CUresult copy_node(const CUDA_MEMCPY3D *copy, struct node *node)
+static CUresult copy_node(const CUDA_MEMCPY3D *copy, struct context *context, struct node *node)
 {
-    REQUIRE(copy && copy->WidthInBytes > 0, INVALID_VALUE);
+    REQUIRE(context && copy && copy->WidthInBytes > 0, INVALID_VALUE);
     REQUIRE(copy->Height == 1 && copy->Depth == 1, NOT_SUPPORTED);
     REQUIRE(copy->srcMemoryType != CU_MEMORYTYPE_ARRAY && copy->dstMemoryType != CU_MEMORYTYPE_ARRAY,
             NOT_SUPPORTED);
@@ -38,7 +38,8 @@ static CUresult copy_node(const CUDA_MEMCPY3D *copy, struct node *node)
     const CUdeviceptr target =
         copy->dstMemoryType == CU_MEMORYTYPE_HOST ? (CUdeviceptr)copy->dstHost : copy->dstDevice;
     struct task task;
-    TRY(copy_task(target + copy->dstXInBytes, source + copy->srcXInBytes, copy->WidthInBytes, &task));
+    TRY(copy_task(target + copy->dstXInBytes, source + copy->srcXInBytes, copy->WidthInBytes, context,
+                  &task));
     *node = task_node(task);
     return CUDA_SUCCESS;
 }
@@ -58,12 +59,22 @@ API(cuGraphAddMemcpyNode, CUgraphNode *added, CUgraph handle, const CUgraphNode 
 {
     ENTER(NEEDS_CONTEXT);
     struct graph *graph = handle_object(GRAPH, handle);
-    REQUIRE(graph && (dependencies || count == 0) && context, INVALID_VALUE);
+    REQUIRE(graph && (dependencies || count == 0), INVALID_VALUE);
     struct node node;
-    TRY(copy_node(copy, &node));
+    TRY(copy_node(copy, handle_object(CONTEXT, context), &node));
     *added = add_node(graph, node);
     return CUDA_SUCCESS;
 }
+
+#if CUDA_VERSION >= 12030
+API(cuGraphAddNode_v2, CUgraphNode *added, CUgraph handle, const CUgraphNode *dependencies,
+    const CUgraphEdgeData *edges, size_t count, CUgraphNodeParams *parameters)
+{
+    REQUIRE(!edges && parameters->type == CU_GRAPH_NODE_TYPE_MEMCPY, NOT_SUPPORTED);
+    return cuGraphAddMemcpyNode(added, handle, dependencies, count, &parameters->memcpy.copyParams,
+                                parameters->memcpy.copyCtx);
+}
+#endif
 
 API(cuGraphAddMemsetNode, CUgraphNode *added, CUgraph handle, const CUgraphNode *dependencies, size_t count,
     const CUDA_MEMSET_NODE_PARAMS *set, CUcontext context)
@@ -136,7 +147,7 @@ API(cuGraphMemcpyNodeSetParams, CUgraphNode handle, const CUDA_MEMCPY3D *copy)
     ENTER(NEEDS_CONTEXT);
     struct node *node = handle_object(GRAPH_NODE, handle), changed;
     REQUIRE(node && node->task.kind == COPY_TASK, INVALID_VALUE);
-    TRY(copy_node(copy, &changed));
+    TRY(copy_node(copy, node->task.context, &changed));
     node->task = changed.task;
     node->owners = changed.owners;
     return CUDA_SUCCESS;
@@ -159,9 +170,8 @@ API(cuGraphExecMemcpyNodeSetParams, CUgraphExec executable, CUgraphNode handle, 
     CUcontext context)
 {
     ENTER(NEEDS_CONTEXT);
-    REQUIRE(context, INVALID_VALUE);
     struct node changed;
-    TRY(copy_node(copy, &changed));
+    TRY(copy_node(copy, handle_object(CONTEXT, context), &changed));
     return change_in_instance(executable, handle, &changed);
 }
 

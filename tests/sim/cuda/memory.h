@@ -47,6 +47,7 @@ struct arena {
     struct range range;
     struct address_space space;
     bool is_for_graphs; /* which get no memory from idle pools */
+    bool is_open_to[MAX_DEVICES];
     size_t chunk_size, chunks_touched, idle_chunks;
     struct chunk *chunks;
     size_t reserved, reserved_peak, used, used_peak;
@@ -147,9 +148,31 @@ void free_pool_block(struct block *block, struct mark when);
 /* pointer.c: the whole chunks that a block lies in. */
 struct range mapping_of(const struct block *block);
 
+/* peers.c */
+bool devices_are_peers(int device, int other);
+/* Whether a kernel in that context may touch the block. */
+bool can_reach(struct context *user, const struct block *block);
+bool task_faults(const struct task *task);
+void end_peer_access_of(struct context *context);
+
 /* copy.c */
+enum direction {
+    FROM_DEVICE = 1,
+    TO_DEVICE = 2,
+    ANY_DIRECTION = 0
+};
+struct copy {
+    CUdeviceptr target, source;
+    size_t size;
+    unsigned direction;
+    CUstream stream;
+    bool blocks;
+    struct context *target_context, *source_context; /* only in the peer form */
+};
+CUresult submit_copy(struct copy copy);
 CUresult copy_and_wait(CUdeviceptr target, CUdeviceptr source, size_t size);
-CUresult copy_task(CUdeviceptr target, CUdeviceptr source, size_t size, struct task *task);
+CUresult copy_task(CUdeviceptr target, CUdeviceptr source, size_t size, struct context *context,
+                   struct task *task);
 CUresult memset_task(CUdeviceptr target, uint32_t value, size_t width, size_t count, struct task *task);
 
 /* graph.c */

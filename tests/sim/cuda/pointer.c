@@ -19,13 +19,16 @@ static CUresult describe(const struct block *block, CUdeviceptr address, CUpoint
     const struct range *range =
         block->kind == MAPPED_BLOCK ? range_find(&sim->reservations, address, 1) : &block->range;
     const CUmemorytype type = is_host_block(block) ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    const bool is_in_reach = address && (!current_context() || current_context()->device == block->device ||
+                                         can_reach(current_context(), block));
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         ANSWER(CUcontext, block->context ? block->context->handle : NULL);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         ANSWER(unsigned, address ? type : 0);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        ANSWER(CUdeviceptr, address);
+        *(CUdeviceptr *)value = is_in_reach ? address : 0;
+        return is_in_reach ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         *(void **)value = is_host_block(block) || block->kind == MANAGED_BLOCK ? (void *)address : NULL;
         return *(void **)value ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -50,7 +53,7 @@ static CUresult describe(const struct block *block, CUdeviceptr address, CUpoint
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
         ANSWER(unsigned, address && block->kind == PLAIN_BLOCK);
     case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
-        ANSWER(unsigned, address ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE : 0);
+        ANSWER(unsigned, is_in_reach ? CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE : 0);
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         ANSWER(size_t, mapping_of(block).size);
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:

@@ -84,7 +84,9 @@ static void *work(void *unused)
         }
         const struct task *task = STAILQ_FIRST(&stream->tasks);
         stream->running = true;
-        if (task->run) {
+        if (task_faults(task)) {
+            task->context->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+        } else if (task->run) {
             sim->idle_workers--;
             if (runnable_stream())
                 wake_a_worker();

@@ -148,7 +148,7 @@ STREAM_API(cuStreamSynchronize, _ptsz, (handle), CUstream handle)
     struct mark mark;
     TRY(mark_for_host(handle, &mark));
     synchronize(mark);
-    return CUDA_SUCCESS;
+    return mark.context->fault;
 }
 
 STREAM_API(cuStreamGetId, _ptsz, (handle, id), CUstream handle, unsigned long long *id)

@@ -39,6 +39,8 @@ struct task {
         HOST_TASK
     } kind;
     void (*run)(const struct task *task); /* called without the lock; may be NULL */
+    struct context *context;              /* whose access it needs */
+    bool names_contexts;                  /* a copy in the peer form */
     void *target;
     const void *source;
     size_t count;
