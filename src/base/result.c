@@ -76,7 +76,7 @@ struct explanation result_explain(const struct result *result)
     CASE(REASON_NEW_IDENTITY, "the driver can't checkpoint after a change of user, group or root folder");
     CASE(REASON_MAIN_THREAD_ENDED, "the driver can't restore a process whose main thread has ended");
     CASE(REASON_RECORD_CUT, "its record was cut short, so vacate can't tell whether a checkpoint is safe");
-    CASE(REASON_OPEN_ELSEWHERE, "a block or an event is shared with another process");
+    CASE(REASON_OPEN_ELSEWHERE, "memory or an event is shared with another process or a device");
     CASE(REASON_MIG, "the driver can't checkpoint under MIG");
     CASE(REASON_HIDDEN_GPUS, "before version 575 the driver can't restore in a container that has part of the "
          "host's GPUs");

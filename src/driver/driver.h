@@ -69,6 +69,7 @@ struct checkpoint_arguments {
     X(module_function, cuModuleGetFunction, (CUfunction *, CUmodule, const char *)) \
     X(module_load, cuModuleLoadData, (CUmodule *, const void *)) \
     X(module_unload, cuModuleUnload, (CUmodule)) \
+    X(pointer_attribute, cuPointerGetAttribute, (void *, CUpointer_attribute, CUdeviceptr)) \
     X(pool_attribute, cuMemPoolGetAttribute, (CUmemoryPool, CUmemPool_attribute, void *)) \
     X(pool_trim, cuMemPoolTrimTo, (CUmemoryPool, size_t)) \
     X(primary_state, cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *)) \

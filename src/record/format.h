@@ -593,6 +593,7 @@ struct record_header {
     uint64_t transferred_bytes;                // by the mover, to the host and back
     uint64_t wait_duration;                    // of all wakes, and all allocations that asked for room
     uint64_t wait_counts[RECORD_WAIT_BUCKETS]; // each of those counts in the first whose bound covers it
+    uint64_t job; // the same in processes that share GPU memory; 0 for one that is alone
 };
 
 _Static_assert(sizeof(struct record_header) <= RECORD_HEADER_SIZE, "the header outgrew its space");

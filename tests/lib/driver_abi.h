@@ -15,6 +15,13 @@
  * domain. */
 #define LOCALITY_DOMAIN_TYPE ((CUmemLocationType)6)
 
+/* CUmulticastObjectProp of CUDA 12.1. */
+struct multicast_properties {
+    unsigned devices;
+    size_t size;
+    unsigned long long handle_types, flags;
+};
+
 #if CUDA_VERSION < HOST_POOLS_SINCE
 CUresult cuMemGetDefaultMemPool(CUmemoryPool *pool, CUmemLocation *location, CUmemAllocationType type);
 #endif

@@ -204,9 +204,10 @@ static void host_memory(void)
     answer(cuMemCreate(&(CUmemGenericAllocationHandle){0}, arguments.first * MIB, &properties, 0));
 }
 
-static void export(void)
+static void green_context(void)
 {
-    answer(cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, plain_block(KIB)));
+    green_stream();
+    say("ok");
 }
 
 static void begin_capture(void)
@@ -328,7 +329,7 @@ static const struct command {
     COMMAND(idle_pool),
     COMMAND(threads),
     COMMAND(free_memory),
-    COMMAND(export),
+    COMMAND(green_context),
     COMMAND(begin_capture),
     COMMAND(end_capture),
     COMMAND(begin_kernel),

@@ -326,20 +326,20 @@ def test_a_process_that_does_not_share_is_never_asked_and_asks_nobody(lab):
     assert member.yielded() == 0
 
 
-@pytest.mark.parametrize("obstacle", ["shared memory", "no host memory"])
+@pytest.mark.parametrize("obstacle", ["a green context", "no host memory"])
 def test_a_member_that_cannot_yield_says_why_and_another_yields_instead(lab, obstacle):
     limit = {"host_limit": "1M", "sleep_context": "keep"} if obstacle == "no host memory" else {}
     stuck, willing, newcomer = Member(lab, priority="low", **limit), Member(lab), Member(lab)
     leave_free(lab, 2 * MODEL + BLOCK)
     for member in (stuck, willing):
         member.take(MODEL)
-    if obstacle == "shared memory":
-        stuck.do("export")
+    if obstacle == "a green context":
+        stuck.do("green_context")
     settle(stuck, willing)
     newcomer.take(MODEL // 2)
     assert stuck.yielded() == 0
     willing.await_yield()
-    words = "cuPointerSetAttribute" if obstacle == "shared memory" else "(?i)host"
+    words = "green context" if obstacle == "a green context" else "(?i)host"
     assert re.search(words, stuck.status()["sleep"]["cannot_yield"])
     stuck.do("check")
 

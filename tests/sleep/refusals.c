@@ -1,53 +1,7 @@
 /* Servers that must not sleep, and go on working after they have been asked to. */
 #include "sleeper.h"
 
-#include <unistd.h>
-
-#define DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-
-static const CUmemLocation first_device = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 0};
 static struct model model;
-
-static void ipc_handle(void)
-{
-    CUipcMemHandle handle;
-    CHECK(cuIpcGetMemHandle(&handle, plain_block(MIB)));
-    expect_refusal("cuIpcGetMemHandle, so its memory may be shared");
-}
-
-static void exported_allocation(void)
-{
-    const CUmemAllocationProp properties = {
-        .type = CU_MEM_ALLOCATION_TYPE_PINNED, .requestedHandleTypes = DESCRIPTOR, .location = first_device};
-    CUmemGenericAllocationHandle handle;
-    int descriptor;
-    CHECK(cuMemCreate(&handle, GRAIN, &properties, 0));
-    fall_asleep();
-    CHECK(cuMemExportToShareableHandle(&descriptor, handle, DESCRIPTOR, 0));
-    expect_refusal("cuMemExportToShareableHandle, so its memory may be shared");
-    /* Another process may have a copy of it. */
-    close(descriptor);
-    expect_refusal("cuMemExportToShareableHandle");
-}
-
-static void exported_pool(void)
-{
-    const CUmemPoolProps properties = {
-        .allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .handleTypes = DESCRIPTOR, .location = first_device};
-    CUmemoryPool pool;
-    int descriptor;
-    CHECK(cuMemPoolCreate(&pool, &properties));
-    CHECK(cuMemPoolExportToShareableHandle(&descriptor, pool, DESCRIPTOR, 0));
-    expect_refusal("cuMemPoolExportToShareableHandle, so its memory may be shared");
-}
-
-static void not_for_an_export_that_failed(void)
-{
-    CUmemGenericAllocationHandle handle = physical_memory(GRAIN);
-    int descriptor;
-    EXPECT(cuMemExportToShareableHandle(&descriptor, handle, DESCRIPTOR, 0) != CUDA_SUCCESS);
-    fall_asleep();
-}
 
 static CUcontext second_devices_context(void)
 {
@@ -66,16 +20,6 @@ static void peer_context(void)
     fall_asleep();
     CHECK(cuCtxEnablePeerAccess(peer, 0));
     expect_refusal("cuCtxEnablePeerAccess, so its memory may be shared");
-}
-
-static void peer_mapping(void)
-{
-    const CUmemAccessDesc grant = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 1},
-                                   CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUmemGenericAllocationHandle handle;
-    second_devices_context();
-    CHECK(cuMemSetAccess(mapped_block(GRAIN, &handle), GRAIN, &grant, 1));
-    expect_refusal("cuMemSetAccess, so its memory may be shared");
 }
 
 static void endless_kernel(void)
@@ -108,10 +52,9 @@ static void open_capture(void)
 int main(int argc, char **argv)
 {
     const struct test_case cases[] = {
-        TEST_CASE(ipc_handle),     TEST_CASE(exported_allocation),
-        TEST_CASE(exported_pool),  TEST_CASE(not_for_an_export_that_failed),
-        TEST_CASE(peer_context),   TEST_CASE(peer_mapping),
-        TEST_CASE(endless_kernel), TEST_CASE(open_capture),
+        TEST_CASE(peer_context),
+        TEST_CASE(endless_kernel),
+        TEST_CASE(open_capture),
     };
     model = load_model();
     int status = run_named_case(argc, argv, cases, COUNT_OF(cases));

@@ -36,11 +36,6 @@ int main(void)
             say("%d", cuIpcGetMemHandle(&handle, plain_block(4 * MIB)));
             continue;
         }
-        if (strcmp(line, "prepare for RDMA") == 0) {
-            const unsigned on = 1;
-            say("%d", cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, plain_block(4 * MIB)));
-            continue;
-        }
         if (strcmp(line, "allocate managed") == 0)
             CHECK(cuMemAllocManaged(&managed, MIB, CU_MEM_ATTACH_GLOBAL));
         else if (strcmp(line, "free managed") == 0)

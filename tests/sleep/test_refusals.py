@@ -44,9 +44,7 @@ def expect_sleep(lab, server):
 
 @pytest.mark.parametrize("case", cases_of("refusals"))
 def test_what_the_server_has_done(lab, case):
-    # A handle to a movable block forbids nothing.
-    fast = {} if case == "ipc_handle" else FAST
-    lab.run("sleep/refusals", case, env=fast | {"SIM_DEVICES": 2 if case.startswith("peer") else 1})
+    lab.run("sleep/refusals", case, env=FAST | {"SIM_DEVICES": 2 if case.startswith("peer") else 1})
 
 
 @pytest.mark.sim_only

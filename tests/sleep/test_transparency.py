@@ -66,12 +66,6 @@ def test_movable_blocks_act_like_the_drivers(lab, case, shim):
     run_quietly(lab, "sleep/movable", case, shim=shim, env=FAST)
 
 
-def test_a_movable_block_can_be_prepared_for_rdma_which_forbids_sleep(lab):
-    server = start_server(lab, FAST)
-    assert server.ask("prepare for RDMA") == "0"
-    lab.vacate("sleep", server.pid, status=1)
-
-
 @pytest.mark.sim_only
 def test_with_several_gpus_blocks_are_left_alone(lab):
     server = start_server(lab, FAST | {"SIM_DEVICES": 2})

@@ -131,7 +131,7 @@ struct result action_sleep(const char *cause, enum sleep_moment moment, struct r
     }
     bool was_partly_asleep = sleep_phase() == PHASE_ASLEEP;
     uint64_t began = record_now();
-    const struct sleep_request request = {.cause = cause, .moment = moment, .bytes = UINT64_MAX};
+    const struct sleep_request request = {.cause = cause, .moment = moment};
     struct result result = sleep_phase() == PHASE_WAITING_FOR_ROOM
                                ? result_refused(REASON_WAKE_UNDER_WAY, NULL)
                            : options.mode != MODE_ON ? result_refused(REASON_OBSERVING, NULL)

@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "blocks/companions.h"
 #include "blocks/ipc_connection.h"
+#include "blocks/ipc_ties.h"
 #include "ledger/vmm.h"
 
 #include <search.h>
@@ -168,8 +169,10 @@ CUresult ipc_import(const CUipcMemHandle *handle, const struct context *context,
     CUresult result = import ? CUDA_SUCCESS : connect_and_map(fresh, context->device);
     if (!import && !result && !(import = refer_to(fresh, true)))
         result = CUDA_ERROR_OUT_OF_MEMORY;
-    if (import)
+    if (import) {
         *address = block_address(import);
+        ipc_tie_by_handle(AS_IMPORTER, &fresh->handle.exporter, sizeof fresh->handle.exporter);
+    }
     if (import != fresh)
         discard(fresh);
     return result;

@@ -14,6 +14,7 @@ static PER_PROCESS struct {
     bool holds_nvml;
     int error;
     bool admits_guest;
+    unsigned passes;
     uint64_t closed_at;
     uint64_t first_call_held_at;
 } gate;
@@ -81,6 +82,26 @@ bool gate_hold_new_calls(bool holds_nvml)
     set_state(GATE_HELD);
     fence_all_threads();
     return true;
+}
+
+void gate_let_pass(unsigned work_calls, uint64_t deadline)
+{
+    STORE(gate.passes, work_calls);
+    do {
+        arch_wake_waiters(&gate_words.state);
+        clock_pause(POLL_INTERVAL);
+    } while (LOAD(gate.passes) && clock_now() < deadline);
+    __atomic_exchange_n(&gate.passes, 0, __ATOMIC_SEQ_CST);
+}
+
+// Every call exchanges, so that the worker sees it in flight once the passes are withdrawn.
+bool gate_take_pass(const struct gate_slot *slot)
+{
+    unsigned passes = LOAD(gate.passes), cost = slot->class <= CALL_FORBIDS_SLEEP;
+    while (passes && !__atomic_compare_exchange_n(&gate.passes, &passes, passes - cost, true,
+                                                  __ATOMIC_SEQ_CST, __ATOMIC_ACQUIRE))
+        ;
+    return passes;
 }
 
 bool gate_hold_if_quiet(uint64_t work_done, bool holds_nvml)

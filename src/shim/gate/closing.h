@@ -12,6 +12,10 @@ bool gate_hold_if_quiet(uint64_t work_done, bool holds_nvml);
 // Makes new calls wait, whatever is in flight. False if a call is waiting already.
 bool gate_hold_new_calls(bool holds_nvml);
 bool gate_is_quiet(void);
+// While new calls are held, lets them pass until that many which count as work have, or the deadline.
+void gate_let_pass(unsigned work_calls, uint64_t deadline);
+// For a call that is marked as in flight.
+bool gate_take_pass(const struct gate_slot *slot);
 // Whether a call is running that could take GPU memory.
 bool gate_has_taker_in_flight(void);
 bool gate_has_allocation_in_flight(void);

@@ -133,7 +133,7 @@ static bool try_to_pass(const struct gate_slot *slot, struct gate_thread **marke
     __atomic_store_n(&thread->in_flight, slot, __ATOMIC_RELAXED);
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     if (LOAD(gate_words.state) == GATE_OPEN || (slot->class == CALL_NVML && !gate_holds_nvml()) ||
-        (gate_is_guest && gate_admits_guest()))
+        (gate_is_guest ? gate_admits_guest() : gate_take_pass(slot)))
         return true;
     STORE(thread->in_flight, NULL);
     return false;

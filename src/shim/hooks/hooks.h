@@ -51,7 +51,10 @@ CUresult hook_synchronize_event(CUevent event);
 // vmm.c
 CUresult hook_vmm_create(vmm_handle *handle, size_t size, const CUmemAllocationProp *properties,
                          unsigned long long flags);
-CUresult hook_vmm_import(vmm_handle *handle, void *source, uintptr_t detail);
+CUresult hook_vmm_create_group(vmm_handle *group, const void *properties);
+CUresult hook_vmm_import(vmm_handle *handle, void *source, CUmemAllocationHandleType type);
+CUresult hook_vmm_export(void *exported, vmm_handle handle, CUmemAllocationHandleType type,
+                         unsigned long long flags);
 CUresult hook_vmm_retain(vmm_handle *handle, void *address);
 CUresult hook_vmm_release(vmm_handle handle);
 CUresult hook_vmm_map(CUdeviceptr address, size_t size, size_t offset, vmm_handle handle,
@@ -59,13 +62,23 @@ CUresult hook_vmm_map(CUdeviceptr address, size_t size, size_t offset, vmm_handl
 CUresult hook_vmm_unmap(CUdeviceptr address, size_t size);
 CUresult hook_vmm_map_array(CUarrayMapInfo *entries, unsigned count, CUstream stream);
 CUresult hook_vmm_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count);
-CUresult hook_vmm_use_handle(void *output, vmm_handle handle, uintptr_t third, uintptr_t fourth);
-CUresult hook_vmm_bind_multicast(vmm_handle group, size_t group_offset, vmm_handle handle, size_t offset,
-                                 size_t size, unsigned long long flags);
-CUresult hook_vmm_use_group(vmm_handle group, uintptr_t second, uintptr_t third, uintptr_t fourth,
-                            uintptr_t fifth, uintptr_t sixth);
-CUresult hook_vmm_bind_on_device(vmm_handle group, CUdevice device, size_t group_offset, vmm_handle handle,
-                                 size_t offset, size_t size, unsigned long long flags);
+CUresult hook_vmm_get_properties(CUmemAllocationProp *properties, vmm_handle handle);
+
+// multicast.c
+CUresult hook_multicast_add_device(vmm_handle group, CUdevice device);
+CUresult hook_multicast_bind_memory(vmm_handle group, size_t group_offset, vmm_handle handle, size_t offset,
+                                    size_t size, unsigned long long flags);
+CUresult hook_multicast_bind_memory_v2(vmm_handle group, CUdevice device, size_t group_offset,
+                                       vmm_handle handle, size_t offset, size_t size,
+                                       unsigned long long flags);
+CUresult hook_multicast_bind_addresses(vmm_handle group, size_t offset, CUdeviceptr address, size_t size,
+                                       unsigned long long flags);
+CUresult hook_multicast_bind_addresses_v2(vmm_handle group, CUdevice device, size_t offset,
+                                          CUdeviceptr address, size_t size, unsigned long long flags);
+CUresult hook_multicast_unbind(vmm_handle group, CUdevice device, size_t offset, size_t size);
+CUresult hook_endpoint_bind_memory(uint32_t endpoint, CUdevice device, uint64_t endpoint_offset,
+                                   vmm_handle handle, uint64_t offset, uint64_t size,
+                                   unsigned long long flags);
 
 // pointer.c
 CUresult hook_get_address_range(CUdeviceptr *base, size_t *size, CUdeviceptr pointer);
@@ -80,6 +93,14 @@ CUresult hook_open_ipc_handle(CUdeviceptr *address, CUipcMemHandle handle, unsig
 CUresult hook_close_ipc_handle(CUdeviceptr address);
 CUresult hook_get_ipc_event(CUipcEventHandle *handle, CUevent event);
 CUresult hook_open_ipc_event(CUevent *event, CUipcEventHandle handle);
+CUresult hook_export_pool(void *exported, CUmemoryPool pool, CUmemAllocationHandleType type,
+                          unsigned long long flags);
+CUresult hook_import_pool(CUmemoryPool *pool, void *source, CUmemAllocationHandleType type,
+                          unsigned long long flags);
+CUresult hook_export_pool_block(CUmemPoolPtrExportData *data, CUdeviceptr address);
+CUresult hook_import_pool_block(CUdeviceptr *address, CUmemoryPool pool, CUmemPoolPtrExportData *data);
+CUresult hook_get_range_handle(void *handle, CUdeviceptr address, size_t size, CUmemRangeHandleType type,
+                               unsigned long long flags);
 
 // event.c
 CUresult hook_record_event(CUevent event, CUstream stream, unsigned flags);

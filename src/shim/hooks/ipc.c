@@ -1,9 +1,10 @@
-// Memory and events that processes send each other. We see when a movable block is open elsewhere, but not
-// when one of the driver's is, so a handle to that forbids sleep for good.
+// Memory and events that the server gives to other processes and to devices, apart from its own VMM memory.
 #include "base/clock.h"
+#include "blocks/ipc_anchors.h"
 #include "blocks/ipc_events.h"
 #include "blocks/ipc_export.h"
 #include "blocks/ipc_import.h"
+#include "blocks/ipc_ties.h"
 #include "gate/gate.h"
 #include "hooks/hooks.h"
 #include "hooks/tracking.h"
@@ -35,24 +36,38 @@ static bool wake_and_stay_awake(void)
 
 static const struct awake_guard awake_guard = {wake_and_stay_awake, claim_allow};
 
-static CUresult forbid_sleep_on_success(CUresult result)
+static void forbid_sleep_unless(bool is_noted)
 {
-    if (!result)
+    if (!is_noted)
         gate_note_sharing();
-    return result;
 }
 
+static void note_drivers_block(enum tie_side side, CUdeviceptr address, const void *handle, size_t size)
+{
+    forbid_sleep_unless(ipc_anchor_range(address, 1));
+    ipc_tie_by_handle(side, handle, size);
+}
+
+// We see when a movable block is open elsewhere, but not when one of the driver's is.
 CUresult hook_get_ipc_handle(CUipcMemHandle *handle, CUdeviceptr pointer)
 {
     struct movable_block block = movable_find(pointer);
-    return block.address && handle ? ipc_export(&block, &awake_guard, handle)
-                                   : forbid_sleep_on_success(REAL(hook_get_ipc_handle)(handle, pointer));
+    if (block.address && handle)
+        return ipc_export(&block, &awake_guard, handle);
+    CUresult result = REAL(hook_get_ipc_handle)(handle, pointer);
+    if (!result)
+        note_drivers_block(AS_EXPORTER, pointer, handle, sizeof *handle);
+    return result;
 }
 
 CUresult hook_open_ipc_handle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
 {
-    if (!address || !ipc_is_movable_handle(&handle))
-        return forbid_sleep_on_success(REAL(hook_open_ipc_handle)(address, handle, flags));
+    if (!address || !ipc_is_movable_handle(&handle)) {
+        CUresult result = REAL(hook_open_ipc_handle)(address, handle, flags);
+        if (!result && address)
+            note_drivers_block(AS_IMPORTER, *address, &handle, sizeof handle);
+        return result;
+    }
     const struct context *context = track_current_context();
     if (!context || ipc_is_own_handle(&handle))
         return CUDA_ERROR_INVALID_CONTEXT;
@@ -73,7 +88,8 @@ CUresult hook_close_ipc_handle(CUdeviceptr address)
 
 static CUresult note_event(CUresult result, const CUevent *event)
 {
-    return result || ipc_events_add(*event) ? result : forbid_sleep_on_success(result);
+    forbid_sleep_unless(result || ipc_events_add(*event));
+    return result;
 }
 
 CUresult hook_get_ipc_event(CUipcEventHandle *handle, CUevent event)
@@ -84,4 +100,45 @@ CUresult hook_get_ipc_event(CUipcEventHandle *handle, CUevent event)
 CUresult hook_open_ipc_event(CUevent *event, CUipcEventHandle handle)
 {
     return note_event(REAL(hook_open_ipc_event)(event, handle), event);
+}
+
+CUresult hook_export_pool(void *exported, CUmemoryPool pool, CUmemAllocationHandleType type,
+                          unsigned long long flags)
+{
+    CUresult result = REAL(hook_export_pool)(exported, pool, type, flags);
+    forbid_sleep_unless(result || ipc_anchor_pool(pool));
+    return result;
+}
+
+CUresult hook_import_pool(CUmemoryPool *pool, void *source, CUmemAllocationHandleType type,
+                          unsigned long long flags)
+{
+    CUresult result = REAL(hook_import_pool)(pool, source, type, flags);
+    forbid_sleep_unless(result || ipc_anchor_pool(*pool));
+    return result;
+}
+
+// A block can outlive its pool.
+CUresult hook_export_pool_block(CUmemPoolPtrExportData *data, CUdeviceptr address)
+{
+    CUresult result = REAL(hook_export_pool_block)(data, address);
+    if (!result)
+        note_drivers_block(AS_EXPORTER, address, data, sizeof *data);
+    return result;
+}
+
+CUresult hook_import_pool_block(CUdeviceptr *address, CUmemoryPool pool, CUmemPoolPtrExportData *data)
+{
+    CUresult result = REAL(hook_import_pool_block)(address, pool, data);
+    if (!result)
+        note_drivers_block(AS_IMPORTER, *address, data, sizeof *data);
+    return result;
+}
+
+CUresult hook_get_range_handle(void *handle, CUdeviceptr address, size_t size, CUmemRangeHandleType type,
+                               unsigned long long flags)
+{
+    CUresult result = REAL(hook_get_range_handle)(handle, address, size, type, flags);
+    forbid_sleep_unless(result || ipc_anchor_range(address, size));
+    return result;
 }

@@ -7,6 +7,7 @@ tracking_sources += files(
   'ipc.c',
   'memory.c',
   'memory_info.c',
+  'multicast.c',
   'nvml_memory.c',
   'objects.c',
   'pointer.c',

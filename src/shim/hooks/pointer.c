@@ -1,4 +1,5 @@
 // Questions about a pointer, which must not show that a block was made from VMM.
+#include "blocks/ipc_anchors.h"
 #include "blocks/ipc_import.h"
 #include "blocks/pool_blocks.h"
 #include "driver/driver.h"
@@ -140,11 +141,20 @@ static CUresult sync_wherever_used(const struct movable_block *block)
     return result;
 }
 
+// The one attribute that can be set prepares a block for RDMA.
+static CUresult anchor_on_success(CUresult result, CUdeviceptr address, size_t size)
+{
+    if (!result && !ipc_anchor_range(address, size))
+        gate_note_sharing();
+    return result;
+}
+
 CUresult hook_set_pointer_attribute(const void *value, CUpointer_attribute attribute, CUdeviceptr pointer)
 {
     struct movable_block block = find_block(pointer);
     if (!block.address || !value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
-        return REAL(hook_set_pointer_attribute)(value, attribute, as_driver_sees(pointer, &block));
+        return anchor_on_success(
+            REAL(hook_set_pointer_attribute)(value, attribute, as_driver_sees(pointer, &block)), pointer, 1);
     bool syncs = *(const unsigned char *)value;
     CUresult result = syncs ? sync_wherever_used(&block) : CUDA_SUCCESS;
     if (result)
@@ -153,5 +163,5 @@ CUresult hook_set_pointer_attribute(const void *value, CUpointer_attribute attri
     movable_set_syncing(pointer, syncs);
     pool_blocks_set_syncing(pointer, syncs);
     ipc_import_set_syncing(pointer, syncs);
-    return CUDA_SUCCESS;
+    return anchor_on_success(result, block.address, block.size);
 }

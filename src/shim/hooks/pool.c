@@ -1,6 +1,7 @@
 // Stream-ordered allocation and its pools.
 #include "base/atomic.h"
 #include "blocks/backing.h"
+#include "blocks/ipc_anchors.h"
 #include "blocks/pool_blocks.h"
 #include "driver/driver.h"
 #include "gate/gate.h"
@@ -209,8 +210,10 @@ CUresult hook_destroy_pool(CUmemoryPool pool)
     CUresult result = REAL(hook_destroy_pool)(pool);
     if (!result && id)
         pools_remove(id);
-    if (!result)
+    if (!result) {
         pool_blocks_note_destroyed(pool);
+        ipc_forget_pool(pool);
+    }
     forget_current_pools();
     pools_unlock();
     claim_allow();

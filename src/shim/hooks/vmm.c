@@ -2,6 +2,7 @@
 #include "ledger/vmm.h"
 
 #include "blocks/ipc_import.h"
+#include "blocks/ipc_ties.h"
 #include "driver/driver.h"
 #include "gate/gate.h"
 #include "hooks/hooks.h"
@@ -11,11 +12,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static vmm_handle drivers_handle(vmm_handle name)
-{
-    struct vmm_allocation *allocation = vmm_find(name);
-    return allocation ? allocation->handle : name;
-}
+// Headers before 12.3 lack fabric handles.
+enum {
+    HANDLE_TYPE_FABRIC = 8,
+    FABRIC_HANDLE_SIZE = 64
+};
 
 // The driver refuses these calls on its own blocks, and frameworks try them to tell those from VMM memory.
 static bool is_our_block(CUdeviceptr address)
@@ -86,17 +87,49 @@ CUresult hook_vmm_create(vmm_handle *handle, size_t size, const CUmemAllocationP
 }
 
 // For handles to memory that is not ours: imports, and multicast groups.
-CUresult hook_vmm_import(vmm_handle *handle, void *source, uintptr_t detail)
+static CUresult add_shared(CUresult result, vmm_handle *handle)
 {
-    CUresult result = REAL(hook_vmm_import)(handle, source, detail);
     if (result)
         return result;
     vmm_lock();
     struct vmm_allocation *allocation = add_or_release(handle, 0);
     if (allocation)
-        vmm_anchor(allocation, 1);
+        vmm_share(allocation, NULL);
     vmm_unlock();
     return allocation ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult hook_vmm_create_group(vmm_handle *group, const void *properties)
+{
+    return add_shared(REAL(hook_vmm_create_group)(group, properties), group);
+}
+
+CUresult hook_vmm_import(vmm_handle *handle, void *source, CUmemAllocationHandleType type)
+{
+    CUresult result = add_shared(REAL(hook_vmm_import)(handle, source, type), handle);
+    if (!result && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        ipc_tie_by_descriptor(AS_IMPORTER, (int)(intptr_t)source);
+    else if (!result && (int)type == HANDLE_TYPE_FABRIC)
+        ipc_tie_by_handle(AS_IMPORTER, source, FABRIC_HANDLE_SIZE);
+    return result;
+}
+
+CUresult hook_vmm_export(void *exported, vmm_handle handle, CUmemAllocationHandleType type,
+                         unsigned long long flags)
+{
+    vmm_lock();
+    struct vmm_allocation *allocation = vmm_find(handle);
+    CUresult result = REAL(hook_vmm_export)(exported, vmm_drivers_handle(handle), type, flags);
+    if (!result && allocation)
+        vmm_share(allocation, NULL);
+    vmm_unlock();
+    if (!result && !allocation)
+        gate_note_sharing();
+    if (!result && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        ipc_tie_by_descriptor(AS_EXPORTER, *(int *)exported);
+    else if (!result && (int)type == HANDLE_TYPE_FABRIC)
+        ipc_tie_by_handle(AS_EXPORTER, exported, FABRIC_HANDLE_SIZE);
+    return result;
 }
 
 CUresult hook_vmm_retain(vmm_handle *handle, void *address)
@@ -127,7 +160,7 @@ CUresult hook_vmm_release(vmm_handle handle)
     struct vmm_allocation *allocation = vmm_find(handle);
     CUresult result = allocation && (allocation->references > 1 || allocation->is_discarded)
                           ? CUDA_SUCCESS
-                          : REAL(hook_vmm_release)(drivers_handle(handle));
+                          : REAL(hook_vmm_release)(vmm_drivers_handle(handle));
     if (allocation && (!result || result == CUDA_ERROR_DEINITIALIZED))
         vmm_release(allocation);
     vmm_unlock();
@@ -139,7 +172,7 @@ CUresult hook_vmm_map(CUdeviceptr address, size_t size, size_t offset, vmm_handl
 {
     vmm_lock();
     struct vmm_allocation *allocation = vmm_find(handle);
-    CUresult result = REAL(hook_vmm_map)(address, size, offset, drivers_handle(handle), flags);
+    CUresult result = REAL(hook_vmm_map)(address, size, offset, vmm_drivers_handle(handle), flags);
     if (!result && allocation)
         vmm_map(allocation, address, size, offset);
     vmm_unlock();
@@ -187,51 +220,13 @@ CUresult hook_vmm_set_access(CUdeviceptr address, size_t size, const CUmemAccess
 {
     if (is_our_block(address))
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = REAL(hook_vmm_set_access)(address, size, access, count);
+    return REAL(hook_vmm_set_access)(address, size, access, count);
+}
+
+CUresult hook_vmm_get_properties(CUmemAllocationProp *properties, vmm_handle handle)
+{
     vmm_lock();
-    struct vmm_mapping *mapping = result ? NULL : vmm_find_mapping(address);
-    int owner = mapping ? location_device(&mapping->allocation->properties.location) : -1;
-    if (owner >= 0)
-        track_access(owner, access, count);
+    CUresult result = REAL(hook_vmm_get_properties)(properties, vmm_drivers_handle(handle));
     vmm_unlock();
     return result;
-}
-
-CUresult hook_vmm_use_handle(void *output, vmm_handle handle, uintptr_t third, uintptr_t fourth)
-{
-    vmm_lock();
-    CUresult result = REAL(hook_vmm_use_handle)(output, drivers_handle(handle), third, fourth);
-    vmm_unlock();
-    return result;
-}
-
-// The lock is not held across these two, which wait for the other processes of the group.
-static vmm_handle look_up_handle(vmm_handle name)
-{
-    vmm_lock();
-    vmm_handle handle = drivers_handle(name);
-    vmm_unlock();
-    return handle;
-}
-
-CUresult hook_vmm_bind_multicast(vmm_handle group, size_t group_offset, vmm_handle handle, size_t offset,
-                                 size_t size, unsigned long long flags)
-{
-    return REAL(hook_vmm_bind_multicast)(look_up_handle(group), group_offset, look_up_handle(handle), offset,
-                                         size, flags);
-}
-
-// For cuMulticastBindMem_v2, and cuLogicalEndpointBindMem, whose first argument is no handle.
-CUresult hook_vmm_bind_on_device(vmm_handle group, CUdevice device, size_t group_offset, vmm_handle handle,
-                                 size_t offset, size_t size, unsigned long long flags)
-{
-    bool is_multicast = strncmp(gate_current.slot->name, "cuMulticast", strlen("cuMulticast")) == 0;
-    return REAL(hook_vmm_bind_on_device)(is_multicast ? look_up_handle(group) : group, device, group_offset,
-                                         look_up_handle(handle), offset, size, flags);
-}
-
-CUresult hook_vmm_use_group(vmm_handle group, uintptr_t second, uintptr_t third, uintptr_t fourth,
-                            uintptr_t fifth, uintptr_t sixth)
-{
-    return REAL(hook_vmm_use_group)(look_up_handle(group), second, third, fourth, fifth, sixth);
 }

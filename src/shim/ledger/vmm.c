@@ -17,6 +17,7 @@ static PER_PROCESS struct {
     struct vmm_allocation *first;
     uint64_t serial;
     uint64_t movable_bytes[RECORD_MAX_DEVICES];
+    unsigned shared_count;
 } vmm;
 
 void vmm_lock(void)
@@ -46,6 +47,12 @@ struct vmm_allocation *vmm_find(CUmemGenericAllocationHandle name)
 {
     void **node = tfind(&(struct vmm_allocation){.name = name}, &vmm.by_name, compare_names);
     return node ? *node : NULL;
+}
+
+CUmemGenericAllocationHandle vmm_drivers_handle(CUmemGenericAllocationHandle name)
+{
+    const struct vmm_allocation *allocation = vmm_find(name);
+    return allocation ? allocation->handle : name;
 }
 
 static struct vmm_mapping *find_overlap(CUdeviceptr address, size_t size)
@@ -127,11 +134,43 @@ void vmm_anchor(struct vmm_allocation *allocation, int change)
     recount(allocation);
 }
 
+static void set_shared(struct vmm_allocation *allocation, bool is_shared)
+{
+    int change = is_shared - allocation->is_shared;
+    allocation->is_shared = is_shared;
+    __atomic_fetch_add(&vmm.shared_count, (unsigned)change, __ATOMIC_RELEASE);
+    vmm_anchor(allocation, change);
+}
+
+void vmm_share(struct vmm_allocation *allocation, const struct vmm_binding *binding)
+{
+    allocation->binding = binding && !allocation->is_shared ? *binding : (struct vmm_binding){0};
+    set_shared(allocation, true);
+}
+
+void vmm_unbind(struct vmm_binding part, CUdevice device)
+{
+    for (struct vmm_allocation *allocation = vmm.first; allocation; allocation = allocation->next) {
+        const struct vmm_binding *binding = &allocation->binding;
+        if (part.group && binding->group == part.group && allocation->properties.location.id == device &&
+            binding->offset >= part.offset && binding->offset + binding->size <= part.offset + part.size) {
+            allocation->binding = (struct vmm_binding){0};
+            set_shared(allocation, false);
+        }
+    }
+}
+
+bool vmm_any_is_shared(void)
+{
+    return __atomic_load_n(&vmm.shared_count, __ATOMIC_ACQUIRE);
+}
+
 static void remove_if_unused(struct vmm_allocation *allocation)
 {
     recount(allocation);
     if (allocation->references || allocation->mappings)
         return;
+    set_shared(allocation, false);
     blocks_drop(&(struct record_block){.kind = BLOCK_VMM, .address = allocation->serial});
     *(allocation->previous ? &allocation->previous->next : &vmm.first) = allocation->next;
     if (allocation->next)
@@ -220,6 +259,18 @@ static struct vmm_mapping *find_lowest(CUdeviceptr address, CUdeviceptr end)
         end = found->address;
     }
     return lowest;
+}
+
+bool vmm_share_range(CUdeviceptr address, size_t size, const struct vmm_binding *binding)
+{
+    bool has_any = false;
+    CUdeviceptr end = address + size;
+    for (struct vmm_mapping *mapping; (mapping = find_lowest(address, end));
+         address = mapping->address + mapping->size) {
+        vmm_share(mapping->allocation, binding);
+        has_any = true;
+    }
+    return has_any;
 }
 
 void vmm_set_unmap_put_off(CUdeviceptr address, size_t size, bool is_put_off)

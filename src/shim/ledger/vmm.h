@@ -24,6 +24,12 @@ struct vmm_mapping {
     bool is_unmapped;
 };
 
+// A part of a multicast group.
+struct vmm_binding {
+    uint64_t group; // its serial, or 0 for none
+    size_t offset, size;
+};
+
 struct vmm_allocation {
     // A sleep replaces the driver's handle, so the server's is only a name. The driver holds one reference
     // for as long as the server holds any.
@@ -39,6 +45,8 @@ struct vmm_allocation {
     bool is_counted;   // in vmm_movable_bytes
     bool is_given_up;  // by calls that are put off until the wake
     bool is_discarded; // and so it never came back: the driver has neither its handle nor its mappings
+    bool is_shared;    // another process or a device may be using it, which is one of its anchors
+    struct vmm_binding binding; // if that is the only reason
     struct vmm_mapping *mappings;
     struct vmm_allocation *previous, *next;
 
@@ -69,6 +77,15 @@ bool vmm_is_movable(const struct vmm_allocation *allocation);
 uint64_t vmm_movable_on(CUdevice device);
 uint64_t vmm_movable_bytes(void);
 
+// Anchors it until the binding ends, or without one for as long as it lives.
+void vmm_share(struct vmm_allocation *allocation, const struct vmm_binding *binding);
+// The same for all that is mapped in the range. Returns whether anything is.
+bool vmm_share_range(CUdeviceptr address, size_t size, const struct vmm_binding *binding);
+// Ends the bindings of that device's memory which lie within the part.
+void vmm_unbind(struct vmm_binding part, CUdevice device);
+// Needs no lock.
+bool vmm_any_is_shared(void);
+
 // Removes every mapping in the range, which may have gaps.
 void vmm_unmap(CUdeviceptr address, size_t size);
 
@@ -81,5 +98,7 @@ bool vmm_can_unmap(CUdeviceptr address, size_t size);
 bool vmm_is_all_discarded(CUdeviceptr address, size_t size);
 
 struct vmm_allocation *vmm_find(CUmemGenericAllocationHandle name);
+// The name itself if it is not in the table.
+CUmemGenericAllocationHandle vmm_drivers_handle(CUmemGenericAllocationHandle name);
 struct vmm_mapping *vmm_find_mapping(CUdeviceptr address);
 struct vmm_allocation *vmm_first(void);

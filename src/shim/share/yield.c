@@ -56,16 +56,17 @@ static struct result carry_out(const struct ask *ask, const char *cause, struct 
     if (!is_forced && is_awake && !activity_is_idle_for(IDLE_TIME_OF_A_MEMBER))
         return result_refused(REASON_MAKING_CALLS, NULL);
     uint64_t emptied = ask->step == ASK_IDLE_MEMORY && is_awake ? empty_caches() : 0;
+    const uint64_t bytes[RECORD_MAX_DEVICES] = {subtract_or_zero(ask->bytes, emptied)};
     const struct sleep_request request = {
         .cause = cause,
         .moment = is_forced ? BETWEEN_CALLS : IF_IDLE,
         .patience = larger(yielding.hold, FIRST_HOLD),
-        .bytes = takes_context ? UINT64_MAX : subtract_or_zero(ask->bytes, emptied),
+        .bytes = takes_context ? NULL : bytes,
         .keeps_context = !takes_context,
     };
     // With nothing to move, the asker's figures were out of date. That is no refusal, which would be
     // remembered.
-    bool is_needed = takes_context || (request.bytes && mover_movable_bytes());
+    bool is_needed = takes_context || (bytes[0] && mover_movable_bytes());
     struct result result = is_needed ? action_yield(&request, reply) : result_done();
     reply->before += emptied;
     return result;

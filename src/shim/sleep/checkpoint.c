@@ -6,9 +6,7 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "base/process.h"
-#include "blocks/ipc_events.h"
-#include "blocks/ipc_export.h"
-#include "blocks/ipc_import.h"
+#include "blocks/ipc_anchors.h"
 #include "driver/checkpoint_support.h"
 #include "driver/driver.h"
 #include "driver/nvml.h"
@@ -118,7 +116,7 @@ enum reason checkpoint_obstacle(void)
         return REASON_NEW_IDENTITY;
     if (record_check_for_cut())
         return REASON_RECORD_CUT;
-    if (ipc_exports_are_open() || ipc_imports_are_open() || ipc_events_exist())
+    if (ipc_anything_is_shared())
         return REASON_OPEN_ELSEWHERE;
     // The first would vanish under the processor's next read, and with the second the checkpoint never
     // returns.

@@ -22,6 +22,8 @@
 #include "sleep/checkpoint.h"
 #include "sleep/host_memory.h"
 #include "sleep/host_reserve.h"
+#include "sleep/job.h"
+#include "sleep/job_hold.h"
 #include "sleep/refusals.h"
 #include "sleep/remembered.h"
 #include "sleep/state.h"
@@ -65,7 +67,7 @@ static struct result hold_when_quiet(bool only_if_idle, bool holds_nvml)
 static struct result hold_between_calls(uint64_t patience, bool holds_nvml)
 {
     CUresult error;
-    switch (quiet_try(patience, holds_nvml, &error)) {
+    switch ((job_has_other_ranks() ? job_hold : quiet_try)(patience, holds_nvml, &error)) {
     case DRAIN_DONE:
         return result_done();
     case DRAIN_FAILED:
@@ -98,14 +100,28 @@ static struct result refuse_for_no_gain(enum reason contexts_stay)
     return (struct result){.outcome = OUTCOME_REFUSED, .reason = REASON_NO_GAIN, .cause = contexts_stay};
 }
 
+// A rank that yields stops with its job, even if it has nothing to give.
+static bool is_pointless(const struct sleep_request *request, enum reason contexts_stay, uint64_t movable)
+{
+    return contexts_stay && !movable && !(request->moment == BETWEEN_CALLS && job_has_other_ranks());
+}
+
+static bool falls_short(const struct sleep_request *request, const struct mover_plan *plan)
+{
+    for (int device = 0; request->bytes && device < RECORD_MAX_DEVICES; device++)
+        if (plan->bytes_on[device] < request->bytes[device])
+            return true;
+    return !request->bytes;
+}
+
 static struct result move_and_checkpoint(const struct sleep_request *request, enum reason contexts_stay,
-                                         uint64_t movable)
+                                         const struct mover_plan *plan)
 {
     struct result moved = mover_move_out(request->keeps_context);
     if (!is_done(&moved))
         return moved;
     // If the contexts may have to follow, their stacks leave with them, and so make the checkpoint's room.
-    if (movable < request->bytes && (!request->keeps_context || checkpoint_evident_obstacle()))
+    if (falls_short(request, plan) && (!request->keeps_context || checkpoint_evident_obstacle()))
         stack_limit_lower();
     if (!contexts_stay && wake_memory_least_free() < CHECKPOINT_LEAST_FREE)
         contexts_stay = REASON_GPU_TOO_FULL;
@@ -119,8 +135,9 @@ static struct result move_and_checkpoint(const struct sleep_request *request, en
     }
     if (error)
         return driver_failure(REASON_CHECKPOINT_FAILED, error);
-    return contexts_stay && !movable ? refuse_for_no_gain(contexts_stay)
-                                     : (struct result){.outcome = OUTCOME_DONE, .reason = contexts_stay};
+    return is_pointless(request, contexts_stay, plan->device_bytes)
+               ? refuse_for_no_gain(contexts_stay)
+               : (struct result){.outcome = OUTCOME_DONE, .reason = contexts_stay};
 }
 
 static struct result leave_gpu(const struct sleep_request *request, bool has_helper)
@@ -129,12 +146,14 @@ static struct result leave_gpu(const struct sleep_request *request, bool has_hel
     enum reason contexts_stay = request->keeps_context ? REASON_ONLY_SHORTFALL : checkpoint_obstacle();
     if (!contexts_stay && !sees_free_memory)
         contexts_stay = REASON_NO_HELPER;
+    uint64_t wanted[RECORD_MAX_DEVICES] = {0};
+    for (int device = 0; (options.fast_sleep || contexts_stay) && device < RECORD_MAX_DEVICES; device++)
+        wanted[device] = request->bytes ? request->bytes[device] : UINT64_MAX;
     struct mover_plan plan;
-    struct result result =
-        mover_plan(options.fast_sleep || contexts_stay ? request->bytes : 0, !contexts_stay, &plan);
+    struct result result = mover_plan_devices(wanted, !contexts_stay, &plan);
     if (!is_done(&result))
         return result;
-    if (contexts_stay && !plan.device_bytes)
+    if (is_pointless(request, contexts_stay, plan.device_bytes))
         return refuse_for_no_gain(contexts_stay);
     if (!contexts_stay && !host_reserve_begin())
         return result_refused(REASON_FEW_DESCRIPTORS, NULL);
@@ -142,7 +161,7 @@ static struct result leave_gpu(const struct sleep_request *request, bool has_hel
     uint64_t checkpointed = contexts_stay ? 0 : subtract_or_zero(footprint_held(), plan.device_bytes);
     result = host_memory_reserve(plan.host_bytes + checkpointed);
     if (is_done(&result))
-        result = move_and_checkpoint(request, contexts_stay, plan.device_bytes);
+        result = move_and_checkpoint(request, contexts_stay, &plan);
     host_memory_release();
     return result;
 }
@@ -166,7 +185,7 @@ static struct result stop_server(const struct sleep_request *request, bool has_h
     if (request->moment == IF_IDLE && gate_work_done() != work_done)
         return result_refused(REASON_MAKING_CALLS, NULL);
     // A busy server would only fill them again. Whoever names a part has seen to them.
-    if (request->moment != BETWEEN_CALLS && request->bytes == UINT64_MAX)
+    if (request->moment != BETWEEN_CALLS && !request->bytes)
         trim_caches();
     // Also where the contexts stay for now, since they may have to follow.
     bool may_checkpoint = has_helper && driver.can_checkpoint && options.sleep_context != SLEEP_CONTEXT_KEEP;
@@ -176,8 +195,10 @@ static struct result stop_server(const struct sleep_request *request, bool has_h
     if (!is_done(&result))
         return result;
     result = settle();
-    if (!is_done(&result))
+    if (!is_done(&result)) {
+        job_tell(RANK_RUNS);
         quiet_end();
+    }
     return result;
 }
 

@@ -13,7 +13,7 @@ struct sleep_request {
     const char *cause;
     enum sleep_moment moment;
     uint64_t patience;
-    uint64_t bytes; // how much is to leave; UINT64_MAX for all that can
+    const uint64_t *bytes; // how much is to leave each GPU, by CUDA ordinal; NULL for all that can
     bool keeps_context;
 };
 

@@ -10,6 +10,8 @@ shim_sources += files(
   'host_memory.c',
   'host_reserve.c',
   'identity.c',
+  'job.c',
+  'job_hold.c',
   'late_events.c',
   'nvml_answers.c',
   'put_off.c',

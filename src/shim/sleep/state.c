@@ -11,6 +11,7 @@
 #include "reclaim/claim.h"
 #include "reclaim/footprint.h"
 #include "record/snapshot.h"
+#include "sleep/job.h"
 
 #define TO(phase) (1U << PHASE_##phase)
 
@@ -111,6 +112,7 @@ void sleep_enter(enum sleep_phase phase, const struct result *why)
     machine.has_logged_wait &= machine.state == STATE_WAKING;
     RECORD_SET(record.header->sleep.state, machine.state);
     RECORD_SET(record.header->sleep_detail.phase, phase);
+    job_tell(phase == PHASE_AWAKE ? RANK_RUNS : RANK_IS_DRAINED);
 
     if (phase == PHASE_AWAKE)
         gate_open();

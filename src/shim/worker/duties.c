@@ -19,6 +19,7 @@
 #include "share/membership.h"
 #include "share/room_request.h"
 #include "sleep/exiting.h"
+#include "sleep/job.h"
 #include "sleep/state.h"
 #include "sleep/wake.h"
 #include "worker/idle.h"
@@ -147,7 +148,8 @@ uint64_t duties_run(const struct worker_inputs *inputs)
         duties.owes_signal_trim = !action_trim(false, "signal", &reply);
         duties.last_signal_trim = clock_now();
     }
-    uint64_t rest = membership_attend();
+    uint64_t rest = exiting_is_known() ? NEVER : job_attend();
+    rest = smaller(rest, membership_attend());
     // A call that waits for room goes before any housekeeping.
     if (sleep_phase() == PHASE_AWAKE)
         gathering_attend();

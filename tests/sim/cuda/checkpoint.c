@@ -288,7 +288,7 @@ static CUresult restore(void)
 {
     const struct card_settings *card = card_settings();
     REQUIRE(card->host_devices <= card->devices || card->driver_version >= PARTIAL_CONTAINERS_SINCE, UNKNOWN);
-    REQUIRE(!count_blocks(is_host_mapping), UNKNOWN);
+    REQUIRE(!count_blocks(is_host_mapping) && !has_foreign_memory(), UNKNOWN);
     REQUIRE(identity() == identity_at_start && !has_main_thread_ended(), OPERATING_SYSTEM);
     REQUIRE(open_descriptors() && !count_blocks(is_registered_but_unmapped), OPERATING_SYSTEM);
     return on_own_thread(take_memory_back);

@@ -181,6 +181,11 @@ CUresult free_graph_block(struct block *block, struct mark when);
 /* vmm.c */
 CUmemAllocationHandleType mapping_handle_types(const struct block *block);
 bool is_allocation_handle(CUmemGenericAllocationHandle handle);
+/* A multicast group has a handle like an allocation's. It reaches no memory here. */
+CUmemGenericAllocationHandle new_multicast_group(size_t size);
+bool is_multicast_group(CUmemGenericAllocationHandle handle);
+/* Whether there are such groups, or imported allocations. */
+bool has_foreign_memory(void);
 /* Gives a mapping the access that was set for it. */
 void protect_mapping(const struct block *block);
 

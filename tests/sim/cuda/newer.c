@@ -22,22 +22,66 @@ static CUresult bind_addresses(CUdevice device, size_t offset, CUdeviceptr start
 {
     ENTER(0);
     REQUIRE_DEVICE(device);
-    REQUIRE(block_around(start) && (offset | size) % PAGE_BYTES == 0, INVALID_VALUE);
+    const struct block *block = block_around(start);
+    REQUIRE(block && (block->kind == MAPPED_BLOCK || block->kind == POOL_BLOCK), INVALID_VALUE);
+    REQUIRE((offset | size) % PAGE_BYTES == 0, INVALID_VALUE);
     return CUDA_SUCCESS;
+}
+
+static CUresult require_group(CUmemGenericAllocationHandle group, CUdevice device)
+{
+    ENTER(0);
+    REQUIRE_DEVICE(device);
+    REQUIRE(is_multicast_group(group), INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
+NEWER_API(cuMulticastCreate, CUmemGenericAllocationHandle *group,
+          const struct multicast_properties *properties)
+{
+    ENTER(0);
+    REQUIRE(properties->devices && properties->size && properties->size % PAGE_BYTES == 0, INVALID_VALUE);
+    *group = new_multicast_group(properties->size);
+    return CUDA_SUCCESS;
+}
+
+NEWER_API(cuMulticastAddDevice, CUmemGenericAllocationHandle group, CUdevice device)
+{
+    return require_group(group, device);
+}
+
+NEWER_API(cuMulticastUnbind, CUmemGenericAllocationHandle group, CUdevice device, size_t offset, size_t size)
+{
+    REQUIRE((offset | size) % PAGE_BYTES == 0, INVALID_VALUE);
+    return require_group(group, device);
 }
 
 NEWER_API(cuMulticastBindMem_v2, CUmemGenericAllocationHandle group, CUdevice device, size_t group_offset,
           CUmemGenericAllocationHandle handle, size_t offset, size_t size, unsigned long long flags)
 {
-    REQUIRE(group && !flags, INVALID_VALUE);
+    REQUIRE(!flags, INVALID_VALUE);
+    TRY(require_group(group, device));
     return bind_allocation(device, group_offset | offset, handle, size);
 }
 
 NEWER_API(cuMulticastBindAddr_v2, CUmemGenericAllocationHandle group, CUdevice device, size_t offset,
           CUdeviceptr start, size_t size, unsigned long long flags)
 {
-    REQUIRE(group && !flags, INVALID_VALUE);
+    REQUIRE(!flags, INVALID_VALUE);
+    TRY(require_group(group, device));
     return bind_addresses(device, offset, start, size);
+}
+
+NEWER_API(cuMulticastBindMem, CUmemGenericAllocationHandle group, size_t group_offset,
+          CUmemGenericAllocationHandle handle, size_t offset, size_t size, unsigned long long flags)
+{
+    return newer_cuMulticastBindMem_v2(group, 0, group_offset, handle, offset, size, flags);
+}
+
+NEWER_API(cuMulticastBindAddr, CUmemGenericAllocationHandle group, size_t offset, CUdeviceptr start,
+          size_t size, unsigned long long flags)
+{
+    return newer_cuMulticastBindAddr_v2(group, 0, offset, start, size, flags);
 }
 
 NEWER_API(cuLogicalEndpointBindMem, uint32_t endpoint, CUdevice device, cuuint64_t endpoint_offset,

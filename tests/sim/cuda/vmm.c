@@ -15,9 +15,12 @@ struct physical {
     void *pages;
     size_t size;
     unsigned references, mappings;
-    int file; /* 0 until it is exported */
-    bool is_imported;
+    int file;        /* 0 until it is exported */
+    bool is_foreign; /* imported, or a multicast group */
+    bool is_group;
 };
+
+static unsigned foreign_count;
 
 static bool is_whole_pages(CUdeviceptr start, size_t size)
 {
@@ -40,7 +43,8 @@ static void free_if_unused(struct physical *physical)
     if (physical->references || physical->mappings)
         return;
     munmap(physical->pages, physical->size);
-    card_return(physical->device, physical->is_imported ? 0 : physical->size);
+    card_return(physical->device, physical->is_foreign ? 0 : physical->size);
+    foreign_count -= physical->is_foreign;
     if (physical->file)
         close(physical->file);
     handle_drop(PHYSICAL, (void *)physical->handle);
@@ -285,6 +289,31 @@ API(cuMemExportToShareableHandle, void *descriptor, CUmemGenericAllocationHandle
     return CUDA_SUCCESS;
 }
 
+static CUmemGenericAllocationHandle new_foreign(void *pages, size_t size, bool is_group)
+{
+    struct physical *physical = NEW(physical);
+    *physical = (struct physical){
+        .pages = pages, .size = size, .references = 1, .is_foreign = true, .is_group = is_group};
+    foreign_count++;
+    return physical->handle = (CUmemGenericAllocationHandle)handle_new(PHYSICAL, physical);
+}
+
+bool has_foreign_memory(void)
+{
+    return foreign_count;
+}
+
+CUmemGenericAllocationHandle new_multicast_group(size_t size)
+{
+    return new_foreign(mmap(NULL, size, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0), size,
+                       true);
+}
+
+bool is_multicast_group(CUmemGenericAllocationHandle handle)
+{
+    return find_physical(handle) && find_physical(handle)->is_group;
+}
+
 /* The memory goes on counting as the exporter's. */
 API(cuMemImportFromShareableHandle, CUmemGenericAllocationHandle *handle, void *descriptor,
     CUmemAllocationHandleType type)
@@ -295,9 +324,16 @@ API(cuMemImportFromShareableHandle, CUmemGenericAllocationHandle *handle, void *
             INVALID_VALUE);
     void *pages = mmap(NULL, status.st_size, PROT_NONE, MAP_SHARED, (int)(intptr_t)descriptor, 0);
     REQUIRE(pages != MAP_FAILED, INVALID_VALUE);
-    struct physical *physical = NEW(physical);
-    *physical =
-        (struct physical){.pages = pages, .size = status.st_size, .references = 1, .is_imported = true};
-    *handle = physical->handle = (CUmemGenericAllocationHandle)handle_new(PHYSICAL, physical);
+    *handle = new_foreign(pages, status.st_size, false);
+    return CUDA_SUCCESS;
+}
+
+API(cuMemGetHandleForAddressRange, void *descriptor, CUdeviceptr start, size_t size,
+    CUmemRangeHandleType type, unsigned long long flags)
+{
+    ENTER(0);
+    REQUIRE(block_around(start) && block_around(start + size - 1), INVALID_VALUE);
+    REQUIRE(type == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD && !flags, INVALID_VALUE);
+    *(int *)descriptor = memfd_create("simulated dma-buf", MFD_CLOEXEC);
     return CUDA_SUCCESS;
 }

@@ -4,7 +4,7 @@
 
 #include <signal.h>
 
-#define GROUP 1
+#define ENDPOINT 1
 
 static struct model model;
 
@@ -48,47 +48,62 @@ static void calling_an_unknown_revision_wakes_and_refuses_later_sleeps(void)
 }
 
 /* After a wake the driver knows the memory by another handle than the server's. */
-static void bind_after_a_wake(const char *name, bool by_handle)
+static void bind_after_a_wake(const char *name, uintptr_t group, bool by_handle)
 {
     CUmemGenericAllocationHandle handle;
     const CUdeviceptr start = mapped_block(GRAIN, &handle);
     function *bind = look_up(name);
     fall_asleep();
-    CHECK(by_handle ? bind(GROUP, 0, 0, handle, 0, GRAIN, 0) : bind(GROUP, 0, 0, start, GRAIN, 0, 0));
-    expect_refusal(name);
+    CHECK(by_handle ? bind(group, 0, 0, handle, 0, GRAIN, 0) : bind(group, 0, 0, start, GRAIN, 0, 0));
 }
 
-static void binding_memory_to_a_multicast_group_refuses(void)
+static void expect_binding_to_keep_the_context(const char *name, bool by_handle)
 {
-    bind_after_a_wake("cuMulticastBindMem", true);
+    const struct multicast_properties properties = {.devices = 1, .size = GRAIN};
+    CUmemGenericAllocationHandle group;
+    struct vacate_result result;
+    CHECK(look_up("cuMulticastCreate")((uintptr_t)&group, (uintptr_t)&properties, 0, 0, 0, 0, 0));
+    bind_after_a_wake(name, group, by_handle);
+    EXPECT_RESULT(look_up("cuMulticastBindAddr")(group, 0, 0, plain_block(GRAIN), GRAIN, 0, 0),
+                  CUDA_ERROR_INVALID_VALUE);
+    CHECK(cuMemRelease(group));
+    EXPECT_EQ(vacate_sleep(&result), VACATE_DONE);
+    EXPECT(strstr(result.message, "is shared"));
 }
 
-static void binding_addresses_to_a_multicast_group_refuses(void)
+static void binding_memory_to_a_multicast_group_anchors_it(void)
 {
-    bind_after_a_wake("cuMulticastBindAddr", false);
+    expect_binding_to_keep_the_context("cuMulticastBindMem", true);
+}
+
+static void binding_addresses_to_a_multicast_group_anchors_them(void)
+{
+    expect_binding_to_keep_the_context("cuMulticastBindAddr", false);
 }
 
 static void binding_memory_to_an_endpoint_refuses(void)
 {
-    bind_after_a_wake("cuLogicalEndpointBindMem", true);
+    bind_after_a_wake("cuLogicalEndpointBindMem", ENDPOINT, true);
+    expect_refusal("cuLogicalEndpointBindMem");
 }
 
 static void binding_addresses_to_an_endpoint_refuses(void)
 {
-    bind_after_a_wake("cuLogicalEndpointBindAddr", false);
+    bind_after_a_wake("cuLogicalEndpointBindAddr", ENDPOINT, false);
+    expect_refusal("cuLogicalEndpointBindAddr");
 }
 
 static void exporting_an_endpoint_refuses(void)
 {
     char exported[64];
-    CHECK(look_up("cuLogicalEndpointExport")((uintptr_t)exported, GROUP, 1, 0, 0, 0, 0));
+    CHECK(look_up("cuLogicalEndpointExport")((uintptr_t)exported, ENDPOINT, 1, 0, 0, 0, 0));
     expect_refusal("cuLogicalEndpointExport");
 }
 
 static void importing_an_endpoint_refuses(void)
 {
     const char exported[64] = "";
-    CHECK(look_up("cuLogicalEndpointImport")(GROUP, (uintptr_t)exported, 1, 0, 0, 0, 0));
+    CHECK(look_up("cuLogicalEndpointImport")(ENDPOINT, (uintptr_t)exported, 1, 0, 0, 0, 0));
     expect_refusal("cuLogicalEndpointImport");
 }
 
@@ -124,8 +139,8 @@ int main(int argc, char **argv)
     const struct test_case cases[] = {
         TEST_CASE(looking_up_refuses_nothing),
         TEST_CASE(calling_an_unknown_revision_wakes_and_refuses_later_sleeps),
-        TEST_CASE(binding_memory_to_a_multicast_group_refuses),
-        TEST_CASE(binding_addresses_to_a_multicast_group_refuses),
+        TEST_CASE(binding_memory_to_a_multicast_group_anchors_it),
+        TEST_CASE(binding_addresses_to_a_multicast_group_anchors_them),
         TEST_CASE(binding_memory_to_an_endpoint_refuses),
         TEST_CASE(binding_addresses_to_an_endpoint_refuses),
         TEST_CASE(exporting_an_endpoint_refuses),

@@ -1,0 +1,15 @@
+// Memory that another process or a device may be using is anchored: it stays on the GPU, with the contexts,
+// and the rest moves. Nothing tells us when the other side lets go, so an anchor lasts as long as the memory.
+#pragma once
+
+#include <cuda.h>
+#include <stdbool.h>
+
+// For any thread. Each returns false if it can't be noted, and no sleep is safe then.
+bool ipc_anchor_range(CUdeviceptr address, size_t size);
+bool ipc_anchor_pool(CUmemoryPool pool);
+
+void ipc_forget_pool(CUmemoryPool pool);
+
+// Whether any memory or event is shared, in this way or another. For the worker.
+bool ipc_anything_is_shared(void);
