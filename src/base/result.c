@@ -37,6 +37,7 @@ struct explanation result_explain(const struct result *result)
         // clang-format off
     CASE(REASON_OBSERVING, "VACATE_MODE=observe changes nothing");
     CASE(REASON_PINNED, "VACATE_PIN is set");
+    CASE(REASON_RANK_STAYS, "%s, another rank of its job, does not share or can't yield", subject);
     CASE(REASON_EXITING, "the server is exiting");
     CASE(REASON_WAKE_UNDER_WAY, "a wake is under way");
     CASE(REASON_NO_CONTEXT, "the server has no CUDA context to put to sleep");
@@ -77,6 +78,7 @@ struct explanation result_explain(const struct result *result)
     CASE(REASON_MAIN_THREAD_ENDED, "the driver can't restore a process whose main thread has ended");
     CASE(REASON_RECORD_CUT, "its record was cut short, so vacate can't tell whether a checkpoint is safe");
     CASE(REASON_OPEN_ELSEWHERE, "memory or an event is shared with another process or a device");
+    CASE(REASON_PEER_ACCESS, "one of the server's GPUs has access to the memory of another");
     CASE(REASON_MIG, "the driver can't checkpoint under MIG");
     CASE(REASON_HIDDEN_GPUS, "before version 575 the driver can't restore in a container that has part of the "
          "host's GPUs");
@@ -106,6 +108,7 @@ struct explanation result_explain(const struct result *result)
     CASE(REASON_NEIGHBOUR_DOES_NOT_ANSWER, "room on GPU %d that is held by %s, which does not answer", gpu, subject);
     CASE(REASON_NEIGHBOUR_IS_ABOVE, "room on GPU %d that is held by %s, which has a higher priority and could not "
          "get it back", gpu, subject);
+    CASE(REASON_RANK_WAITS, "room for %s, another rank of its job, whose 'vacate status' says who holds that", subject);
     CASE(REASON_REST_OF_ROOM, "the rest of its room");
     CASE(REASON_ANOTHER_WAKE, "another process to finish waking on GPU %d", gpu);
     CASE(REASON_FREE_UNKNOWN, "NVML to say how much of GPU %d is free", gpu);

@@ -9,7 +9,8 @@ enum reason {
     // Why a sleep is refused.
     REASON_OBSERVING,
     REASON_EXITING,
-    REASON_PINNED, // only a yield
+    REASON_PINNED,     // only a yield
+    REASON_RANK_STAYS, // only a yield
     REASON_WAKE_UNDER_WAY,
     REASON_NO_CONTEXT,
     REASON_LINKED_PAST_GATE,    // subject: the function; detail: the module
@@ -39,6 +40,7 @@ enum reason {
     REASON_MAIN_THREAD_ENDED,
     REASON_RECORD_CUT,
     REASON_OPEN_ELSEWHERE,
+    REASON_PEER_ACCESS,
     REASON_MIG,
     REASON_HIDDEN_GPUS,
     REASON_NO_HELPER,
@@ -65,6 +67,7 @@ enum reason {
     REASON_NEIGHBOUR_WAITS,
     REASON_NEIGHBOUR_DOES_NOT_ANSWER,
     REASON_NEIGHBOUR_IS_ABOVE,
+    REASON_RANK_WAITS,
     REASON_REST_OF_ROOM,
     REASON_ANOTHER_WAKE, // device, like the next
     REASON_FREE_UNKNOWN,

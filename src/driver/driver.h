@@ -35,6 +35,13 @@ struct checkpoint_arguments {
     X(context_synchronize, cuCtxSynchronize, (void)) \
     X(context_wait_event, cuCtxWaitEvent, (CUcontext, CUevent)) \
     X(clear, cuMemsetD8Async, (CUdeviceptr, unsigned char, size_t, CUstream)) \
+    X(copy_3d_peer, cuMemcpy3DPeer, (const CUDA_MEMCPY3D_PEER *)) \
+    X(copy_3d_peer_async, cuMemcpy3DPeerAsync, (const CUDA_MEMCPY3D_PEER *, CUstream)) \
+    X(copy_3d_peer_per_thread, cuMemcpy3DPeer_ptds, (const CUDA_MEMCPY3D_PEER *)) \
+    X(copy_peer, cuMemcpyPeer, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t)) \
+    X(copy_peer_async, cuMemcpyPeerAsync, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream)) \
+    X(copy_peer_per_thread, cuMemcpyPeer_ptds, (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t)) \
+    X(copy_rows, cuMemcpy2DAsync_v2, (const CUDA_MEMCPY2D *, CUstream)) \
     X(copy_to_device, cuMemcpyHtoDAsync_v2, (CUdeviceptr, const void *, size_t, CUstream)) \
     X(copy_to_host, cuMemcpyDtoHAsync_v2, (void *, CUdeviceptr, size_t, CUstream)) \
     X(device_attribute, cuDeviceGetAttribute, (int *, CUdevice_attribute, CUdevice)) \
@@ -70,6 +77,9 @@ struct checkpoint_arguments {
     X(module_load, cuModuleLoadData, (CUmodule *, const void *)) \
     X(module_unload, cuModuleUnload, (CUmodule)) \
     X(pointer_attribute, cuPointerGetAttribute, (void *, CUpointer_attribute, CUdeviceptr)) \
+    X(peer_disable, cuCtxDisablePeerAccess, (CUcontext)) \
+    X(pointer_attributes, cuPointerGetAttributes, (unsigned, CUpointer_attribute *, void **, CUdeviceptr)) \
+    X(pool_access, cuMemPoolGetAccess, (CUmemAccess_flags *, CUmemoryPool, CUmemLocation *)) \
     X(pool_attribute, cuMemPoolGetAttribute, (CUmemoryPool, CUmemPool_attribute, void *)) \
     X(pool_trim, cuMemPoolTrimTo, (CUmemoryPool, size_t)) \
     X(primary_state, cuDevicePrimaryCtxGetState, (CUdevice, unsigned *, int *)) \

@@ -337,12 +337,13 @@ struct record_sleep {
 
 struct record_sleep_detail {
     uint32_t phase;
-    uint32_t shares;          // whether it takes turns with other processes
-    uint64_t wake_bytes;      // while not awake: the GPU memory that a wake needs
-    uint64_t copied_bytes;    // what the latest sleep copied off the GPU: not what was unchanged, or zero
-    uint64_t host_copy_bytes; // the shim's copies of GPU memory in host memory, asleep or awake
-    uint64_t file_bytes;      // and in its file
-    uint64_t reserved_figures[3];
+    uint32_t shares;            // whether it takes turns with other processes
+    uint64_t wake_bytes;        // while not awake: the GPU memory that a wake needs
+    uint64_t copied_bytes;      // what the latest sleep copied off the GPU: not what was unchanged, or zero
+    uint64_t host_copy_bytes;   // the shim's copies of GPU memory in host memory, asleep or awake
+    uint64_t file_bytes;        // and in its file
+    uint64_t transferred_bytes; // `copied_bytes` as they crossed the link, some of them packed
+    uint64_t reserved_figures[2];
     char refusal[256];      // why the latest attempt to sleep was refused; empty if it was not
     char kept_because[128]; // why the latest sleep left the contexts on the GPU; empty if it did not
     uint64_t yields;        // how often it gave memory up for another process
