@@ -27,14 +27,14 @@ const struct option_spec option_specs[] = {
     {"VACATE_DEEP_TRIM", "deep-trim", OPTION_YES_NO, AT(deep_trim), "yes|no", "no",
      "a trim also returns the local memory that large kernels made the driver reserve"},
     {"VACATE_TRIM_CACHES", "trim-caches", OPTION_CHOICE, AT(trim_caches), "auto|yes|no", "auto",
-     "a trim or a sleep empties PyTorch's and CuPy's caches; auto does not with graphs or several GPUs"},
+     "a trim or a sleep empties PyTorch's and CuPy's caches; auto does not while a graph exists"},
     {"VACATE_IDLE_TRIM", "idle-trim", OPTION_DURATION, AT(idle_trim), "TIME", "off",
      "trim after this long without GPU work"},
     {"VACATE_IDLE_SLEEP", "idle-sleep", OPTION_DURATION, AT(idle_sleep), "TIME", "off",
      "sleep after this long without GPU work"},
     {"VACATE_FAST_SLEEP", "fast-sleep", OPTION_YES_NO, AT(fast_sleep), "yes|no", "no",
-     "move memory with several threads, for a quicker sleep and wake; --idle-sleep and --share turn it on in "
-     "a process that sees one GPU"},
+     "move memory with several threads, for a quicker sleep and wake; --share turns it on, and so does "
+     "--idle-sleep in a process that sees one GPU"},
     {"VACATE_SLEEP_CONTEXT", "sleep-context", OPTION_CHOICE, AT(sleep_context), "auto|release|keep", "auto",
      "whether a sleep takes the context off the GPU too; auto does wherever its wake can wait for room"},
     {"VACATE_HOST_CACHE", "host-cache", OPTION_SIZE_OR_AUTO, AT(host_cache), "SIZE", "0",
@@ -87,7 +87,7 @@ struct options options = {.log = LOG_INFO};
 
 static char rejected[OPTION_COUNT_IN_TABLE][48];
 
-static bool is_fast_sleep_implied;
+static bool is_fast_only_for_idleness;
 
 // Copied at load, since servers overwrite their environment to set a title.
 static char unknown_variables[8][48];
@@ -328,13 +328,15 @@ void options_load(void)
     options.limit = options.mode == MODE_ON ? options.limit : 0;
     if (options.share)
         apply_what_sharing_implies();
-    is_fast_sleep_implied = (options.share || options.idle_sleep) && !is_set("VACATE_FAST_SLEEP");
-    options.fast_sleep |= is_fast_sleep_implied;
+    if (!is_set("VACATE_FAST_SLEEP")) {
+        options.fast_sleep = options.share || options.idle_sleep;
+        is_fast_only_for_idleness = options.fast_sleep && !options.share;
+    }
 }
 
 void options_note_gpus(int count)
 {
-    if (is_fast_sleep_implied)
+    if (is_fast_only_for_idleness)
         options.fast_sleep = count == 1;
 }
 

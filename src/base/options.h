@@ -132,7 +132,7 @@ const char *option_accepts(const struct option_spec *spec);
 // Reads the environment. A bad value leaves the default, and is kept for options_warn.
 void options_load(void);
 
-// When CUDA starts. Fast sleep that was only implied is for a process that sees one GPU.
+// When CUDA starts. Fast sleep that only VACATE_IDLE_SLEEP has turned on is for a process that sees one GPU.
 void options_note_gpus(int count);
 
 // What to say about each variable that options_load found with our prefix but no meaning. False past the

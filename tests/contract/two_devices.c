@@ -11,6 +11,7 @@ static void open_device(int device)
 {
     contexts[device] = use_primary_context(device);
     kernels[device] = load_kernels();
+    plain_block(2 * MIB); /* so that a sleep always has something to move */
 }
 
 void open_two_devices(void)

@@ -1,4 +1,4 @@
-"""The cases that need two GPUs. tests/mover runs them too, on movable blocks and across sleeps."""
+"""The cases that need two GPUs. tests/devices runs them too, on movable blocks and across sleeps."""
 
 from pathlib import Path
 

@@ -58,6 +58,18 @@ void arena_close(struct arena *arena)
     arena->reserved_high = arena->used_high = 0;
 }
 
+static bool is_inside(CUdeviceptr address, const void *arena)
+{
+    return address - ((const struct arena *)arena)->address < ((const struct arena *)arena)->size;
+}
+
+CUresult arena_set_peers(struct arena *arena, device_set peers)
+{
+    device_set before = arena->peers;
+    arena->peers = peers;
+    return peers == before ? CUDA_SUCCESS : backing_change_peers_where(is_inside, arena, before, peers);
+}
+
 static bool is_in_order(const struct fence *fence, const struct request *request)
 {
     return !fence || fence->stream == request->id || past_includes(request->past, fence);
@@ -134,7 +146,7 @@ static bool grow(struct arena *arena, const struct request *request, unsigned al
         if (span->is_backed)
             continue;
         size_t added = smaller(span->size, round_up(end - span->address, GROWTH));
-        if (backing_add(span->address, added, arena->device))
+        if (backing_add(span->address, added, arena->device, arena->peers))
             return false;
         split(vacant, i, span->address + added);
         span->is_backed = true;

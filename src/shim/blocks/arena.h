@@ -5,11 +5,13 @@
 #pragma once
 
 #include "blocks/spans.h"
+#include "ledger/contexts.h"
 
 struct arena {
     CUdeviceptr address;
     size_t size; // 0 until it is opened
     CUdevice device;
+    device_set peers;
     struct spans blocks;
     struct spans vacant; // all the rest
     uint64_t reserved, used, reserved_high, used_high;
@@ -18,6 +20,9 @@ struct arena {
 bool arena_open(struct arena *arena, CUdevice device);
 // Only once nothing is reserved.
 void arena_close(struct arena *arena);
+
+// For the memory that it has, and all that it gets.
+CUresult arena_set_peers(struct arena *arena, device_set peers);
 
 // 0 if there is no room.
 CUdeviceptr arena_allocate(struct arena *arena, size_t size, CUstream stream, stream_id id);

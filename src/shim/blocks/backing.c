@@ -1,6 +1,5 @@
 #include "blocks/backing.h"
 
-#include "base/log.h"
 #include "base/options.h"
 #include "driver/driver.h"
 #include "ledger/vmm.h"
@@ -13,13 +12,7 @@ enum {
 
 bool backing_is_on(void)
 {
-    if (!options.fast_sleep || options.mode != MODE_ON)
-        return false;
-    // Copies between devices treat VMM memory differently, and peer access would have to be mirrored.
-    if (driver.visible_devices != 1)
-        log_warn_once("VACATE_FAST_SLEEP moves nothing in a process that sees several GPUs: give it one with "
-                      "CUDA_VISIBLE_DEVICES");
-    return driver.visible_devices == 1;
+    return options.fast_sleep && options.mode == MODE_ON;
 }
 
 static bool device_has(int attribute, CUdevice device)
@@ -83,15 +76,42 @@ static bool is_too_large(size_t size, const CUmemAllocationProp *properties)
     return driver.vmm_create(&handle, size, properties, 0) || driver.vmm_release(handle);
 }
 
-CUresult backing_add(CUdeviceptr address, size_t size, CUdevice device)
+CUresult backing_add(CUdeviceptr address, size_t size, CUdevice device, device_set peers)
 {
     CUmemAllocationProp properties = properties_on(device);
     CUresult result = is_too_large(size, &properties) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
     for (size_t done = 0; !result && done < size; done += LARGEST_EXTENT)
         result = add_extent(address + done, smaller(size - done, LARGEST_EXTENT), &properties);
-    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    if (result || (result = driver.vmm_set_access(address, size, &access, 1)))
+    if (result || (result = backing_change_peers(address, size, 0, peers | device_bit(device))))
         backing_remove(address, size);
+    return result;
+}
+
+CUresult backing_change_peers(CUdeviceptr address, size_t size, device_set before, device_set now)
+{
+    CUmemAccessDesc changes[RECORD_MAX_DEVICES];
+    size_t count = 0;
+    for (CUdevice device = 0; device < RECORD_MAX_DEVICES; device++)
+        if ((before ^ now) & device_bit(device))
+            changes[count++] = (CUmemAccessDesc){{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+                                                 now & device_bit(device) ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                                          : CU_MEM_ACCESS_FLAGS_PROT_NONE};
+    return count ? driver.vmm_set_access(address, size, changes, count) : CUDA_SUCCESS;
+}
+
+CUresult backing_change_peers_where(bool (*test)(CUdeviceptr address, const void *argument),
+                                    const void *argument, device_set before, device_set now)
+{
+    CUresult result = CUDA_SUCCESS;
+    CUstreamCaptureMode mode = driver_relax_capture_mode();
+    vmm_lock();
+    for (const struct vmm_allocation *each = vmm_first(); each && !result; each = each->next) {
+        const struct vmm_mapping *mapping = each->is_ours ? each->mappings : NULL;
+        if (mapping && !mapping->is_unmapped && test(mapping->address, argument))
+            result = backing_change_peers(mapping->address, mapping->size, before, now);
+    }
+    vmm_unlock();
+    driver_restore_capture_mode(mode);
     return result;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/units.h"
+#include "ledger/contexts.h"
 
 #include <cuda.h>
 #include <stdbool.h>
@@ -15,7 +16,13 @@
 bool backing_is_on(void);
 
 // Backs whole pages of a reserved range, in extents from its start on. All or nothing.
-CUresult backing_add(CUdeviceptr address, size_t size, CUdevice device);
+CUresult backing_add(CUdeviceptr address, size_t size, CUdevice device, device_set peers);
+
+// Opens a mapped range to the devices that are new in the set, and closes it to those that have left.
+CUresult backing_change_peers(CUdeviceptr address, size_t size, device_set before, device_set now);
+// The same for every extent whose address passes the test.
+CUresult backing_change_peers_where(bool (*test)(CUdeviceptr address, const void *argument),
+                                    const void *argument, device_set before, device_set now);
 
 // Removes the extents that lie wholly in the range, from the lowest on, and stops at the first failure.
 CUresult backing_remove(CUdeviceptr address, size_t size);

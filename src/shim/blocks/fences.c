@@ -34,6 +34,17 @@ RARE static struct fence *create(CUcontext handle)
     return NULL;
 }
 
+// -1 if it can't be told.
+static CUdevice device_of(CUcontext handle)
+{
+    CUdevice device = -1;
+    if (driver.context_push(handle) == CUDA_SUCCESS) {
+        driver.context_device(&device);
+        driver_pop_context();
+    }
+    return device;
+}
+
 // A foreign context could end unseen. Mostly it is a green one, whose streams take the primary's events.
 static CUcontext context_for_events(CUstream stream)
 {
@@ -42,7 +53,7 @@ static CUcontext context_for_events(CUstream stream)
         return NULL;
     const struct context *context = contexts_find(handle);
     if (!context || context->flags & CONTEXT_FOREIGN)
-        context = contexts_find_primary(0);
+        context = contexts_find_primary(device_of(handle));
     return context ? context->handle : NULL;
 }
 

@@ -9,6 +9,8 @@ shim_sources += files(
   'ipc_ties.c',
   'ipc_wire.c',
   'movable.c',
+  'peer_copy.c',
+  'peers.c',
   'pending_frees.c',
   'pieces.c',
   'stream_order.c',

@@ -1,5 +1,6 @@
 #include "blocks/movable.h"
 
+#include "base/atomic.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "blocks/companions.h"
@@ -89,15 +90,19 @@ struct new_block {
     bool has_spare;
 };
 
-// In a new mapping, or with 0 in a page that has room.
-static struct new_block place(CUcontext context, size_t size, CUdeviceptr mapping)
+// In a new mapping, or with 0 in a page that has room. Peers get their access under the lock, so that a
+// change of them misses no mapping.
+static struct new_block place(const struct context *context, size_t size, CUdeviceptr mapping)
 {
     struct new_block block = {0};
     lock();
-    struct owner **link = link_to_owner(context);
+    struct owner **link = link_to_owner(context->handle);
     if (!*link && (*link = calloc(1, sizeof **link)))
-        (*link)->context = context;
+        (*link)->context = context->handle;
     struct owner *owner = *link;
+    device_set peers = mapping ? ATOMIC_GET(context->peers) : 0;
+    if (peers && backing_change_peers(mapping, pieces_mapping_size(size), 0, peers))
+        owner = NULL;
     struct piece *piece = !owner    ? NULL
                           : mapping ? pieces_take_new(&owner->heap, mapping, size)
                                     : pieces_take(&owner->heap, size);
@@ -118,9 +123,9 @@ static CUresult place_in_new_mapping(const struct context *context, size_t size,
     struct address_range mapping = {.size = pieces_mapping_size(size)};
     if (driver.vmm_reserve(&mapping.address, mapping.size, VMM_PAGE, 0, 0))
         return CUDA_SUCCESS;
-    CUresult result = backing_add(mapping.address, mapping.size, context->device);
+    CUresult result = backing_add(mapping.address, mapping.size, context->device, 0);
     if (!result)
-        *block = place(context->handle, size, mapping.address);
+        *block = place(context, size, mapping.address);
     if (!block->address)
         unmap(mapping);
     return result == CUDA_ERROR_OUT_OF_MEMORY ? result : CUDA_SUCCESS;
@@ -146,7 +151,7 @@ CUresult movable_allocate(const struct context *context, size_t size, bool is_ca
     if (!size || size > SIZE_MAX / 2 || !context || context->flags & CONTEXT_FOREIGN)
         return CUDA_SUCCESS;
     pending_frees_settle(OLDEST_FREES, release);
-    struct new_block block = place(context->handle, size, 0);
+    struct new_block block = place(context, size, 0);
     CUresult result = block.address ? CUDA_SUCCESS : place_in_new_mapping(context, size, &block);
     if (!block.address)
         return result;
@@ -265,6 +270,22 @@ void movable_free_context(CUcontext context)
         free(owner);
     }
     unlock();
+}
+
+static bool is_in_heap(CUdeviceptr address, const void *heap)
+{
+    const struct piece *piece = pieces_find(address);
+    return piece && piece->heap == heap;
+}
+
+CUresult movable_change_peers(CUcontext context, device_set before, device_set now)
+{
+    lock();
+    const struct owner *owner = *link_to_owner(context);
+    CUresult result =
+        owner ? backing_change_peers_where(is_in_heap, &owner->heap, before, now) : CUDA_SUCCESS;
+    unlock();
+    return result;
 }
 
 // A page that has other blocks, or room for them, must come back.

@@ -22,6 +22,9 @@ bool movable_release_freed(void);
 // The driver leaves VMM memory alone when a context ends, but not what cuMemAlloc gave.
 void movable_free_context(CUcontext context);
 
+// After a change of the context's `peers`, which later blocks go by.
+CUresult movable_change_peers(CUcontext context, device_set before, device_set now);
+
 // For a free, or the end of a context, that is put off until the wake: the contents need not come back.
 void movable_give_up(CUdeviceptr address);
 void movable_give_up_context(CUcontext context);

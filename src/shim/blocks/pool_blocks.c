@@ -1,5 +1,6 @@
 #include "blocks/pool_blocks.h"
 
+#include "base/atomic.h"
 #include "base/process.h"
 #include "blocks/arena.h"
 #include "blocks/backing.h"
@@ -9,11 +10,13 @@
 
 enum {
     // Each takes a large range of addresses. Further pools stay with the driver.
-    MAX_POOLS = 8
+    MAX_CREATED_POOLS = 7
 };
 
 struct pool {
     CUmemoryPool handle; // NULL for a free place, or for a destroyed pool whose memory is still in use
+    CUdevice device;
+    bool is_default;
     bool has_settings;
     bool is_left_to_driver;
     cuuint64_t threshold;
@@ -22,14 +25,16 @@ struct pool {
 
 // Under fences_lock.
 static PER_PROCESS struct {
-    struct pool pools[MAX_POOLS]; // the default pool is the first
-    unsigned opened;              // no arena from this place on was ever open
-    CUmemoryPool current;
+    unsigned count;  // no place from this one on was ever taken
+    unsigned opened; // nor was any arena from this one on ever open
     bool may_be_over_threshold;
+    device_set with_default_pool;
+    CUmemoryPool current[RECORD_MAX_DEVICES];
+    struct pool pools[MAX_CREATED_POOLS + RECORD_MAX_DEVICES];
 } table;
 
 #define FOR_EACH_POOL(pool)                                                                                  \
-    for (struct pool * (pool) = table.pools; (pool) < table.pools + MAX_POOLS; (pool)++)
+    for (struct pool * (pool) = table.pools; (pool) < table.pools + table.count; (pool)++)
 
 bool pool_blocks_exist(void)
 {
@@ -72,18 +77,62 @@ static void read_settings(struct pool *pool)
         !allows(pool, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES);
 }
 
+static CUresult read_access(struct pool *pool)
+{
+    device_set peers = 0;
+    for (CUdevice device = 0; device < driver.visible_devices && device < RECORD_MAX_DEVICES; device++) {
+        CUmemLocation location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device};
+        CUmemAccess_flags access = CU_MEM_ACCESS_FLAGS_PROT_NONE;
+        CUresult result =
+            device == pool->device ? CUDA_SUCCESS : driver.pool_access(&access, pool->handle, &location);
+        if (result)
+            return result;
+        peers |= access ? device_bit(device) : 0;
+    }
+    return arena_set_peers(&pool->arena, peers);
+}
+
+static bool is_free_place(const struct pool *pool)
+{
+    return !pool->handle && !pool->arena.size;
+}
+
+static void add(CUmemoryPool handle, CUdevice device, bool is_default)
+{
+    struct pool *pool = table.pools;
+    while (!is_free_place(pool))
+        pool++;
+    table.count = (unsigned)larger(table.count, (uint64_t)(pool - table.pools) + 1);
+    pool->handle = handle;
+    pool->device = device;
+    pool->is_default = is_default;
+    pool->has_settings = false;
+}
+
+// A stream may allocate from the pool of another GPU.
+static void add_default_pools(void)
+{
+    FOR_EACH_CONTEXT (context) {
+        CUdevice device = ATOMIC_GET(context->device);
+        CUmemoryPool handle;
+        if (!(table.with_default_pool & device_bit(device)) && !driver.device_default_pool(&handle, device)) {
+            table.with_default_pool |= device_bit(device);
+            add(handle, device, true);
+        }
+    }
+}
+
 RARE static struct pool *prepare(CUmemoryPool handle, CUdevice device)
 {
     CUstreamCaptureMode mode = driver_relax_capture_mode();
-    if (!table.pools[0].handle)
-        driver.device_default_pool(&table.pools[0].handle, device);
-    if (!table.current)
-        driver.device_pool(&table.current, device);
-    struct pool *pool = find(handle ? handle : table.current);
+    add_default_pools();
+    if (!table.current[device])
+        driver.device_pool(&table.current[device], device);
+    struct pool *pool = find(handle ? handle : table.current[device]);
     if (pool && !pool->has_settings)
         read_settings(pool);
     if (pool && !pool->is_left_to_driver && !pool->arena.size) {
-        pool->is_left_to_driver = !arena_open(&pool->arena, device);
+        pool->is_left_to_driver = read_access(pool) || !arena_open(&pool->arena, pool->device);
         __atomic_store_n(&table.opened, (unsigned)larger(table.opened, (uint64_t)(pool - table.pools) + 1),
                          __ATOMIC_RELEASE);
     }
@@ -97,7 +146,7 @@ CUdeviceptr pool_blocks_allocate(CUmemoryPool handle, size_t size, CUstream stre
     if (driver.stream_id(stream, &id))
         return 0;
     fences_lock();
-    struct pool *pool = find(handle ? handle : table.current);
+    struct pool *pool = find(handle ? handle : table.current[device]);
     if (!pool || !pool->arena.size)
         pool = prepare(handle, device);
     bool may_serve = pool && !pool->is_left_to_driver && !fences_may_be_ending();
@@ -296,7 +345,8 @@ static bool is_ordinary(const CUmemPoolProps *properties)
     memset(&ordinary, 0, sizeof ordinary);
     ordinary.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
     ordinary.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    return memcmp(properties, &ordinary, sizeof ordinary) == 0;
+    ordinary.location.id = properties->location.id;
+    return memcmp(properties, &ordinary, sizeof ordinary) == 0 && ordinary.location.id < RECORD_MAX_DEVICES;
 }
 
 void pool_blocks_note_created(CUmemoryPool handle, const CUmemPoolProps *properties)
@@ -304,13 +354,11 @@ void pool_blocks_note_created(CUmemoryPool handle, const CUmemPoolProps *propert
     if (!backing_is_on() || !is_ordinary(properties))
         return;
     fences_lock();
-    FOR_EACH_POOL (pool) {
-        if (pool != table.pools && !pool->handle && !pool->arena.size) {
-            pool->handle = handle;
-            pool->has_settings = false;
-            break;
-        }
-    }
+    unsigned created = 0;
+    FOR_EACH_POOL (pool)
+        created += !pool->is_default && !is_free_place(pool);
+    if (created < MAX_CREATED_POOLS)
+        add(handle, properties->location.id, false);
     fences_unlock();
 }
 
@@ -324,7 +372,7 @@ void pool_blocks_note_destroyed(CUmemoryPool handle)
         trim(pool, 0);
         note_idle_memory(pool);
     }
-    table.current = NULL;
+    memset(table.current, 0, sizeof table.current);
     fences_unlock();
 }
 
@@ -345,10 +393,21 @@ void pool_blocks_note_attribute(CUmemoryPool handle, CUmemPool_attribute attribu
     fences_unlock();
 }
 
+CUresult pool_blocks_note_access(CUmemoryPool handle)
+{
+    CUstreamCaptureMode mode = driver_relax_capture_mode();
+    fences_lock();
+    struct pool *pool = find(handle);
+    CUresult result = pool && pool->arena.size ? read_access(pool) : CUDA_SUCCESS;
+    fences_unlock();
+    driver_restore_capture_mode(mode);
+    return result;
+}
+
 void pool_blocks_note_current_changed(void)
 {
     fences_lock();
-    table.current = NULL;
+    memset(table.current, 0, sizeof table.current);
     fences_unlock();
 }
 

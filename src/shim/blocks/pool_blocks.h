@@ -43,6 +43,8 @@ void pool_blocks_note_created(CUmemoryPool pool, const CUmemPoolProps *propertie
 void pool_blocks_note_destroyed(CUmemoryPool pool);
 void pool_blocks_note_attribute(CUmemoryPool pool, CUmemPool_attribute attribute);
 void pool_blocks_note_current_changed(void);
+// Fails if our blocks can't be given the same.
+CUresult pool_blocks_note_access(CUmemoryPool pool);
 
 // What it has done with its events, on a stream that is neither NULL nor capturing.
 void pool_blocks_note_record(CUevent event, CUstream stream);

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "blocks/ipc_import.h"
 #include "blocks/movable.h"
+#include "blocks/peers.h"
 #include "blocks/pool_blocks.h"
 #include "driver/driver.h"
 #include "driver/nvml.h"
@@ -13,6 +14,7 @@
 #include "hooks/tracking.h"
 #include "ledger/threads.h"
 #include "process/lifecycle.h"
+#include "reclaim/caches.h"
 #include "reclaim/claim.h"
 #include "reclaim/synchronizer.h"
 #include "sleep/refusals.h"
@@ -72,6 +74,7 @@ static CUresult end_creation(CUresult result, const CUcontext *handle, CUdevice 
         struct context *context = contexts_find(*handle);
         // A foreign context ends unseen, and its handle may now be this one's.
         if (context && context->flags & CONTEXT_FOREIGN) {
+            peers_forget_context(context);
             contexts_remove(context);
             track_forget_handles();
             context = NULL;
@@ -110,6 +113,8 @@ CUresult hook_retain_primary(CUcontext *context, CUdevice device)
     struct device_usage before = {0};
     if (contexts_find_primary(device))
         lock_take(&lifetimes, LOCK_CONTEXT_LIFETIMES);
+    else if (caches_is_own_thread) // a framework that visits every GPU must not leave a context on each
+        return CUDA_ERROR_DEVICE_UNAVAILABLE;
     else
         before = begin_creation(device);
     return end_creation(REAL(hook_retain_primary)(context, device), context, device, CONTEXT_PRIMARY,
@@ -147,6 +152,7 @@ static CUresult end_teardown(CUresult result, struct context *ended)
         ipc_import_close_context(ended->handle);
         stream_forget_context(ended->handle);
         movable_free_context(ended->handle);
+        peers_forget_context(ended);
         contexts_remove(ended);
         track_forget_handles();
     }

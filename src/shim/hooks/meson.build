@@ -1,6 +1,8 @@
 tracking_sources += files(
   'array.c',
   'context.c',
+  'copies.c',
+  'described_copies.c',
   'event.c',
   'graph.c',
   'launch.c',
@@ -10,6 +12,7 @@ tracking_sources += files(
   'multicast.c',
   'nvml_memory.c',
   'objects.c',
+  'peer_access.c',
   'pointer.c',
   'pool.c',
   'runtime.c',

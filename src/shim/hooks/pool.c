@@ -2,6 +2,7 @@
 #include "base/atomic.h"
 #include "blocks/backing.h"
 #include "blocks/ipc_anchors.h"
+#include "blocks/peers.h"
 #include "blocks/pool_blocks.h"
 #include "driver/driver.h"
 #include "gate/gate.h"
@@ -247,10 +248,13 @@ CUresult hook_set_pool(uintptr_t first, uintptr_t second, uintptr_t third)
 CUresult hook_set_pool_access(CUmemoryPool pool, const CUmemAccessDesc *access, size_t count)
 {
     CUresult result = REAL(hook_set_pool_access)(pool, access, count);
-    uint32_t id = result ? 0 : pools_find((uintptr_t)pool);
-    if (id && pools_entry(id)->device != RECORD_NO_DEVICE)
-        track_access((int)pools_entry(id)->device, access, count);
-    return result;
+    if (result)
+        return result;
+    uint32_t id = pools_find((uintptr_t)pool), owner = id ? pools_entry(id)->device : RECORD_NO_DEVICE;
+    for (size_t i = 0; owner != RECORD_NO_DEVICE && i < count; i++)
+        if (access[i].flags && location_device(&access[i].location) != (int)owner)
+            peers_note_open_pool();
+    return pool_blocks_note_access(pool);
 }
 
 CUresult hook_get_pool_attribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)

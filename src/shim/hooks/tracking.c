@@ -50,14 +50,6 @@ bool track_device(CUdevice device)
     return true;
 }
 
-void track_access(int owner, const CUmemAccessDesc *access, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        if (access[i].flags && location_device(&access[i].location) >= 0 &&
-            location_device(&access[i].location) != owner)
-            gate_note_sharing();
-}
-
 // A primary context that was reset keeps its handle, and can come back into use without a retain.
 static bool was_primary(CUcontext handle, CUdevice device)
 {
@@ -89,7 +81,7 @@ RARE static struct context *adopt(CUcontext handle)
                                                  .time = record_now()});
 }
 
-static struct context *track_context(CUcontext handle)
+struct context *track_context(CUcontext handle)
 {
     struct context *context = contexts_find(handle);
     return context || !handle ? context : adopt(handle);

@@ -9,7 +9,8 @@
 // The stream as the driver will take it, in a form that means the same to every function.
 CUstream track_explicit_stream(CUstream stream);
 
-// Both note a context that is new to us, and give NULL if there is none or no room for it.
+// These note a context that is new to us, and give NULL if there is none or no room for it.
+struct context *track_context(CUcontext handle);
 struct context *track_current_context(void);
 struct context *track_stream_context(CUstream stream);
 // -1 with no context.
@@ -22,9 +23,6 @@ void track_forget_handles(void);
 
 // Describes the device in the record, the first time. False for one beyond what the record holds.
 bool track_device(CUdevice device);
-
-// Notes it as sharing if memory of `owner` has been opened to another device.
-void track_access(int owner, const CUmemAccessDesc *access, size_t count);
 
 // Fills in a block that this thread is allocating in the context, which may be NULL.
 void track_describe(struct record_block *block, enum block_kind kind, uint64_t address, uint64_t size,

@@ -15,7 +15,10 @@ static PER_PROCESS struct {
     struct context *places;
     uint32_t places_used;
     bool missed_one;
+    device_set devices;
 } contexts;
+
+PER_PROCESS bool contexts_spanned_devices;
 
 static uint32_t next_generation(uint64_t handle)
 {
@@ -50,6 +53,9 @@ static struct context *add(const struct record_context *description)
     RECORD_SET(context->flags, entry.flags);
     context->first_stack_limit = context->wanted_stack_limit = entry.stack_limit;
     context->references = 0;
+    RECORD_SET(context->peers, 0);
+    contexts.devices |= device_bit(context->device);
+    RECORD_SET(contexts_spanned_devices, contexts.devices != device_bit(context->device));
     context->own_stream = NULL;
     context->synchronizer = (struct synchronizer){0};
     context->own_event = context->wake_event = NULL;

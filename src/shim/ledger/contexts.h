@@ -11,6 +11,14 @@ enum {
     MAX_LIVE_CONTEXTS = 160
 };
 
+typedef uint32_t device_set;
+_Static_assert(RECORD_MAX_DEVICES <= 32, "a bit for each");
+
+static inline device_set device_bit(CUdevice device)
+{
+    return (device_set)1 << device;
+}
+
 // See reclaim/synchronizer.h.
 struct synchronizer {
     pthread_t thread;
@@ -28,6 +36,7 @@ struct context {
     unsigned references; // that we have seen taken and not released
     size_t first_stack_limit;
     size_t wanted_stack_limit; // the server's own, or the one that the context began with
+    device_set peers;          // see blocks/peers.h
 
     // The holder of the claim owns these.
     CUstream own_stream;
@@ -55,6 +64,13 @@ struct context *contexts_next(const struct context *previous);
 
 // False while there is a foreign context, or if one ever went unrecorded.
 bool contexts_are_all_known(void);
+
+// Whether there have ever been contexts on different GPUs. Every copy asks.
+extern bool contexts_spanned_devices;
+static inline bool contexts_have_spanned_devices(void)
+{
+    return __atomic_load_n(&contexts_spanned_devices, __ATOMIC_RELAXED);
+}
 
 #define FOR_EACH_CONTEXT(context)                                                                            \
     for (struct context * (context) = contexts_next(NULL); context; (context) = contexts_next(context))

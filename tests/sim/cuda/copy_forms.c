@@ -43,6 +43,12 @@ static CUresult copy_box(const CUDA_MEMCPY3D_PEER *box, struct copy row)
                          box->srcXInBytes;
             row.target = target + ((box->dstZ + z) * box->dstHeight + box->dstY + y) * box->dstPitch +
                          box->dstXInBytes;
+            /* Rows on the host lie in one piece of pinned memory, or in none. */
+            REQUIRE((box->srcMemoryType != CU_MEMORYTYPE_HOST ||
+                     block_around(row.source) == block_around(source)) &&
+                        (box->dstMemoryType != CU_MEMORYTYPE_HOST ||
+                         block_around(row.target) == block_around(target)),
+                    INVALID_VALUE);
             TRY(submit_copy(row));
         }
     }
