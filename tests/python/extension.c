@@ -1,15 +1,22 @@
 // Native code for Python to call.
 #include "support.h"
 
+static CUdevice chosen_device;
+
 void start_cuda(int device)
 {
     use_primary_context(device);
 }
 
+void choose_device(int device)
+{
+    use_primary_context(chosen_device = device);
+}
+
 CUdeviceptr allocate(size_t size)
 {
     CUdeviceptr block;
-    use_primary_context(0);
+    use_primary_context(chosen_device);
     CHECK(cuMemAlloc(&block, size));
     return block;
 }
@@ -27,33 +34,44 @@ void release(CUdeviceptr block)
     CHECK(cuMemFree(block));
 }
 
-// The cache of the stand-in for CuPy.
-static struct {
-    CUdeviceptr address;
-    size_t size;
-} cached[4096];
-static _Atomic size_t cached_count;
+// The caches of the stand-in for CuPy, whose pool acts on the current device.
+static struct cache {
+    struct {
+        CUdeviceptr address;
+        size_t size;
+    } blocks[4096];
+    _Atomic size_t count;
+} caches[2];
+
+static struct cache *current_cache(void)
+{
+    CUdevice device = 0;
+    cuCtxGetDevice(&device);
+    return &caches[device];
+}
 
 void cache(CUdeviceptr block, size_t size)
 {
-    EXPECT(cached_count < COUNT_OF(cached));
-    cached[cached_count].address = block;
-    cached[cached_count].size = size;
-    cached_count++;
+    struct cache *cache = current_cache();
+    EXPECT(cache->count < COUNT_OF(cache->blocks));
+    cache->blocks[cache->count].address = block;
+    cache->blocks[cache->count].size = size;
+    cache->count++;
 }
 
 size_t cached_bytes(void)
 {
+    const struct cache *cache = current_cache();
     size_t bytes = 0;
-    for (size_t i = 0; i < cached_count; i++)
-        bytes += cached[i].size;
+    for (size_t i = 0; i < cache->count; i++)
+        bytes += cache->blocks[i].size;
     return bytes;
 }
 
 void release_cached(void)
 {
-    while (cached_count)
-        release(cached[--cached_count].address);
+    for (struct cache *cache = current_cache(); cache->count;)
+        release(cache->blocks[--cache->count].address);
 }
 
 void free_one_way(CUdeviceptr block)

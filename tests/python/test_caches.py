@@ -73,17 +73,27 @@ def test_it_leaves_what_is_to_be_kept(lab, keep, left):
     assert (reserved(app), run(app, "cupy.pool.free_bytes()")) == (4 * MIB + left, min(left, 128 * MIB))
 
 
+@pytest.mark.parametrize("fast", ["no", "yes"])
+def test_it_empties_the_caches_of_each_gpu_and_makes_no_context(lab, fast):
+    lab.env["SIM_DEVICES"] = "3"
+    app = caching_app(
+        lab,
+        "import cupy; cupy.Array(32 * MIB) and None",
+        "torch.configure('device', 1); torch.configure('visits_devices', 3); tensor(512 * MIB) and None",
+        "native.choose_device(1); cupy.Array(64 * MIB) and None",
+        env={"VACATE_FAST_SLEEP": fast},
+    )
+    before = app.device_bytes()
+    trim(lab, app)
+    assert before - app.device_bytes() == pytest.approx((256 + 32 + 512 + 64) * MIB, abs=2 * MIB)
+    assert not logged(app.finish(), "warning")
+
+
 @pytest.mark.parametrize(
-    ("statement", "reason"),
-    [
-        ("native.make_graph()", "a CUDA graph"),
-        ("native.capture_graph()", "a CUDA graph"),
-        ("native.create_graph()", "a CUDA graph"),
-        ("native.start_cuda(1)", "several GPUs"),
-    ],
+    "statement", ["native.make_graph()", "native.capture_graph()", "native.create_graph()"]
 )
-def test_auto_holds_back_and_says_why_but_yes_does_not(lab, statement, reason):
-    lab.env["SIM_DEVICES"] = "2"
+def test_auto_holds_back_and_says_why_but_yes_does_not(lab, statement):
+    reason = "a CUDA graph"
     careful, bold = (
         caching_app(lab, statement, env={"VACATE_TRIM_CACHES": choice}) for choice in ("auto", "yes")
     )

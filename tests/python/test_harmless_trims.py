@@ -45,8 +45,12 @@ def let_it_empty(lab, app):
     run(app, "torch.configure('waits_for_file', 0)")
 
 
-def test_a_late_call_does_not_wait_for_an_event(lab):
-    app = late_app(lab)
+@pytest.mark.parametrize(
+    "statements", [[], ["native.start_cuda(1); native.start_cuda(0)"]], ids=["one", "two"]
+)
+def test_a_late_call_does_not_wait_for_an_event(lab, statements):
+    lab.env["SIM_DEVICES"] = "2"
+    app = late_app(lab, *statements)
     before = app.device_bytes()
     run(app, "native.block_stream(); torch.library.record_last_use(None); native.create_stream()")
     let_it_empty(lab, app)

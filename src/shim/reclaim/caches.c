@@ -199,11 +199,15 @@ CUresult caches_synchronize(CUresult (*synchronize)(void *), void *object)
     return result;
 }
 
+// The block may be of any GPU, whichever is current.
 static bool make_later_work_wait_for(CUevent event)
 {
     if (!claim_try(clock_now()))
         return false;
-    CUresult result = driver.context_wait_event(driver_current_context(), event);
+    CUresult result = CUDA_SUCCESS;
+    FOR_EACH_CONTEXT (context)
+        if (!result && context->flags & CONTEXT_PRIMARY)
+            result = driver.context_wait_event(context->handle, event);
     claim_release();
     return !result;
 }
@@ -272,32 +276,25 @@ static enum cache_reason make_call(CUcontext context, uint64_t keep)
     return call.reason;
 }
 
-static enum cache_reason find_obstacle(unsigned device_count)
+static enum cache_reason find_obstacle(void)
 {
     if (options.trim_caches == TRIM_CACHES_NO)
         return CACHE_TURNED_OFF;
     if (!python_is_found())
         return CACHE_NO_PYTHON;
-    if (graphs_may_use_cache())
-        return CACHE_HAS_GRAPHS;
-    return options.trim_caches == TRIM_CACHES_AUTO && device_count > 1 ? CACHE_SEVERAL_DEVICES
-                                                                       : CACHE_NO_REASON;
+    return graphs_may_use_cache() ? CACHE_HAS_GRAPHS : CACHE_NO_REASON;
 }
 
 static struct cache_result try_to_empty(uint64_t keep)
 {
     // Both frameworks work in primary contexts. With none current, they would make device 0's.
     CUcontext current = NULL;
-    unsigned device_count = 0;
-    FOR_EACH_CONTEXT (context) {
-        if (context->flags & CONTEXT_PRIMARY) {
+    FOR_EACH_CONTEXT (context)
+        if (context->flags & CONTEXT_PRIMARY)
             current = context->handle;
-            device_count++;
-        }
-    }
     if (!current || !caches_may_exist())
         return (struct cache_result){CACHES_ABSENT, CACHE_NO_REASON, 0};
-    enum cache_reason reason = find_obstacle(device_count);
+    enum cache_reason reason = find_obstacle();
     uint64_t before = blocks_totals().bytes;
     if (!reason) {
         queue_withheld_frees();

@@ -22,6 +22,8 @@ int64_t synchronizes_first; // as for an expandable segment
 int64_t limit;              // as set_per_process_memory_fraction sets
 int64_t tries_again;        // after a failure, with its cache emptied
 int64_t gives_up_after_ms;  // PyTorch first asks NVML about the other processes
+int64_t device;             // of new segments
+int64_t visits_devices;     // how many it makes current, as a device guard does
 // The end of a freed tensor's use on another stream, as after record_stream.
 static CUevent last_use;
 
@@ -32,7 +34,7 @@ static struct segment *segment_for(size_t size)
             return segment;
     struct segment added = {.size = size < MIB ? 2 * MIB : (size + 4 * MIB - 1) / (4 * MIB) * (4 * MIB)};
     EXPECT(segment_count < COUNT_OF(segments));
-    use_primary_context(0);
+    use_primary_context((CUdevice)device);
     if ((limit && reserved + added.size > (size_t)limit) || cuMemAlloc(&added.start, added.size))
         return NULL;
     reserved += added.size;
@@ -125,6 +127,8 @@ void empty_cache(void)
         say("emptying");
         sleep_ms((unsigned)delay_ms);
     }
+    for (CUdevice visited = 0; visited < visits_devices; visited++)
+        cuDevicePrimaryCtxRetain(&(CUcontext){0}, visited);
     if (last_use)
         CHECK(cuEventSynchronize(last_use));
     release_unused();
