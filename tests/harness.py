@@ -275,7 +275,7 @@ class Lab:
         self._sim_state = self.folder / "card"
         self._processes = []
 
-        ours = ("VACATE_", "SIM_", "LD_PRELOAD")
+        ours = ("VACATE_", "SIM_", "LD_PRELOAD") + (() if on_gpu else ("CUDA_VISIBLE_DEVICES",))
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         self.env |= SANITIZER_OPTIONS | {
             "VACATE_DIR": str(self.vacate_dir),

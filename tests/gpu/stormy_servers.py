@@ -83,6 +83,8 @@ def has_an_allocator_in_python():
         with torch.cuda.use_mem_pool(pool):
             kept.append(torch.ones(1 << 22, device="cuda"))
         assert kept[-1].mean().item() == 1
+        # PyTorch empties no cache while a pool is in use, so some trims must fall outside that time.
+        time.sleep(0.01)
 
     return step
 

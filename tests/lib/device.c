@@ -63,5 +63,8 @@ size_t device_bytes_used(void)
             if (processes[i].pid == (unsigned)getpid())
                 own += processes[i].used_bytes;
     }
-    return own ? own : everyone;
+    /* A process that holds nothing is not listed either. */
+    static bool was_listed;
+    was_listed |= own != 0;
+    return was_listed ? own : everyone;
 }

@@ -78,7 +78,7 @@ void *driver_symbol(const char *name);
 CUcontext use_primary_context(CUdevice device);
 CUcontext use_new_context(CUdevice device);
 
-/* What nvidia-smi shows for this process. Where NVML does not list its pid, the use of all devices. */
+/* What nvidia-smi shows for this process. Until NVML has listed its pid, the use of all devices. */
 size_t device_bytes_used(void);
 
 /* The kernels work on 32-bit words. Load them once in each context. */

@@ -275,8 +275,10 @@ static void a_free_does_not_wait_behind_another_threads(void)
     say("none of them waited");
     raise_flag(flag);
     pthread_join(thread, NULL);
+    say("the other thread's free has ended");
     CHECK(cuCtxSynchronize());
     EXPECT_FILLED(reading, 1, 1);
+    say("the data was intact");
     AWAIT(pool_used(pool) == 0, 10);
     AWAIT(!cuCtxSynchronize() && cuMemGetAddressRange(NULL, NULL, plain), 10);
 }
