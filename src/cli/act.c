@@ -76,8 +76,11 @@ static void add_json(const struct job *job, const struct target *target, const s
     json_string(json, "outcome", outcome_name(reply->outcome));
     json_unsigned(json, "before_bytes", reply->before);
     json_unsigned(json, "after_bytes", reply->after);
-    if (job->request.action == ACTION_SLEEP)
+    if (job->request.action == ACTION_SLEEP) {
         json_unsigned(json, "copied_bytes", has_slept ? target->record->sleep_detail.copied_bytes : 0);
+        json_unsigned(json, "transferred_bytes",
+                      has_slept ? target->record->sleep_detail.transferred_bytes : 0);
+    }
     json_seconds(json, "seconds", duration);
     json_string(json, "message", reply->message);
     json_end_object(json);

@@ -24,7 +24,8 @@ static bool is_neighbour(const struct overview *overview, const struct holder *h
     bool is_near = !account->gpu_count;
     for (unsigned i = 0; i < account->gpu_count; i++)
         is_near |= holder->gpu == gpus_find(&overview->gpus, account->gpus[i].device->entry.uuid);
-    return is_near && holder->bytes && holder->pid != account->pid;
+    return is_near && holder->bytes && holder->pid != account->pid &&
+           !accounts_are_one_job(holder->account, account);
 }
 
 static void add_holder(struct text *text, const struct holder *holder)

@@ -267,6 +267,27 @@ const char *account_phase(const struct account *account)
                                                                 : account_state(account);
 }
 
+uint64_t account_job(const struct account *account)
+{
+    return account && account->snapshot && account->life != LIFE_ENDED ? account->snapshot->header.job : 0;
+}
+
+bool accounts_are_one_job(const struct account *one, const struct account *other)
+{
+    return account_job(one) && account_job(one) == account_job(other);
+}
+
+static int urgency(const struct account *account)
+{
+    const struct record_sleep *sleep = &account->snapshot->header.sleep;
+    return account->life != LIFE_RUNNING ? 3 : *sleep->waiting_for ? 2 : sleep->state != STATE_ASLEEP;
+}
+
+const struct account *account_that_tells_more(const struct account *one, const struct account *other)
+{
+    return urgency(other) > urgency(one) ? other : one;
+}
+
 uint64_t account_now(const struct account *account)
 {
     return subtract_or_zero(clock_now(), account->snapshot->header.began_monotonic_time);

@@ -90,6 +90,12 @@ const char *account_state(const struct account *account);
 // The same for people, with "leaving", "waiting" and "lost" besides.
 const char *account_phase(const struct account *account);
 
+// The same for all running ranks of a job, and 0 for a process that is alone.
+uint64_t account_job(const struct account *account);
+bool accounts_are_one_job(const struct account *one, const struct account *other);
+// Of two ranks, the one whose phase stands for the job: one in trouble before one that is awake.
+const struct account *account_that_tells_more(const struct account *one, const struct account *other);
+
 // These need a snapshot. The first is the record's clock at this moment.
 uint64_t account_now(const struct account *account);
 // How long ago it last gave the GPU work. False if that is unknown.

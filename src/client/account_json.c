@@ -1,6 +1,9 @@
 #include "base/options.h"
 #include "client/account.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 static void add_sleep(const struct account *account, struct json *json)
 {
     const struct record_header *header = &account->snapshot->header;
@@ -62,6 +65,9 @@ void account_add_json(const struct account *account, struct json *json)
     json_signed(json, "pid", account->pid);
     json_signed(json, "parent_pid", account->parent_pid);
     json_string(json, "name", account->name);
+    char job[24];
+    snprintf(job, sizeof job, "%" PRIx64, account_job(account));
+    json_string(json, "job", account_job(account) ? job : NULL);
     json_string(json, "command", account->command);
     json_string(json, "state", account_state(account));
     json_string(json, "phase",

@@ -67,6 +67,40 @@ static int compare_holders(const void *left, const void *right)
     return (first->pid > second->pid) - (first->pid < second->pid);
 }
 
+static void merge_ranks(struct overview *overview)
+{
+    struct holder *kept = overview->holders;
+    for (const struct holder *rank = kept; rank < overview->holders + overview->holder_count; rank++) {
+        struct holder *job = overview->holders;
+        while (job < kept && (job->gpu != rank->gpu || !accounts_are_one_job(job->account, rank->account)))
+            job++;
+        if (job == kept) {
+            *kept++ = *rank;
+            continue;
+        }
+        job->bytes += rank->bytes;
+        if (account_that_tells_more(job->account, rank->account) == rank->account) {
+            job->account = rank->account;
+            job->device = rank->device;
+        }
+    }
+    overview->holder_count = (size_t)(kept - overview->holders);
+}
+
+// On every GPU a job has the pid and the name of its first rank.
+static void name_job(const struct accounts *accounts, struct holder *holder)
+{
+    const struct account *first = NULL;
+    unsigned count = 0;
+    for (size_t i = 0; i < accounts->count; i++)
+        if (accounts_are_one_job(holder->account, accounts->items[i]) && !count++)
+            first = accounts->items[i];
+    if (count > 1) {
+        holder->pid = first->pid;
+        snprintf(holder->name, sizeof holder->name, "%.40s (%u ranks)", first->name, count);
+    }
+}
+
 struct overview *overview_read(enum snapshot_part part)
 {
     struct overview *overview = calloc(1, sizeof *overview);
@@ -87,6 +121,9 @@ struct overview *overview_read(enum snapshot_part part)
         add_account(overview, overview->accounts.items[i]);
     for (size_t i = 0; i < overview->gpus.count; i++)
         add_outsiders(overview, &overview->gpus.items[i]);
+    merge_ranks(overview);
+    for (size_t i = 0; i < overview->holder_count; i++)
+        name_job(&overview->accounts, &overview->holders[i]);
     qsort(overview->holders, overview->holder_count, sizeof *overview->holders, compare_holders);
     return overview;
 }

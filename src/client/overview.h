@@ -3,7 +3,7 @@
 
 #include "client/account.h"
 
-// One process on one GPU.
+// One process on one GPU, or all ranks that a job has there. Then one of them stands for the rest.
 struct holder {
     const struct gpu *gpu;               // NULL for a process that has yet to use one
     const struct account *account;       // NULL for a program outside the shim

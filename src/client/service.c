@@ -22,6 +22,7 @@ struct candidate {
     struct service_process process;
     bool is_visible, is_asked_for;
     enum use use;
+    uint64_t job;
     const struct candidate *root; // its furthest ancestor that was asked for, or itself if that was, or NULL
 };
 
@@ -71,6 +72,7 @@ static void add_candidate(struct target *target, void *argument)
         .use = target_uses_gpu(target) ? USES_GPU
                : target->record        ? USES_CUDA
                                        : USES_NOTHING,
+        .job = target->record ? target->record->job : 0,
     };
     if (target->is_visible)
         snprintf(candidate->process.locator, PATH_MAX, "%d", (int)target->pid);
@@ -93,6 +95,15 @@ static const struct candidate *find_root(const struct search *search, const stru
     return root;
 }
 
+// Ranks that were started one by one are one service all the same.
+static void join_ranks(struct candidate *all, struct candidate *end)
+{
+    for (const struct candidate *rank = all; rank < end; rank++)
+        for (struct candidate *other = all; rank->job && rank->root && other < end; other++)
+            if (other->job == rank->job)
+                other->root = rank->root;
+}
+
 static bool is_outdone(const struct search *search, const struct candidate *candidate)
 {
     for (const struct candidate *other = search->all; other < search->all + search->count; other++)
@@ -112,6 +123,7 @@ static enum service_search find(struct service *service, struct search *search)
     struct candidate *end = search->all + search->count;
     for (struct candidate *candidate = search->all; candidate < end; candidate++)
         candidate->root = candidate->use ? find_root(search, candidate) : NULL;
+    join_ranks(search->all, end);
     const struct candidate *root = NULL;
     enum service_search result = SERVICE_UNKNOWN;
     for (const struct candidate *candidate = search->all; candidate < end; candidate++) {

@@ -1,5 +1,5 @@
 // A service is a process under the shim with its descendants. Its name, or the pid of a parent that uses no
-// GPU itself, stands for all of them that use CUDA.
+// GPU itself, stands for all of them that use CUDA, and for the other ranks of their jobs.
 #pragma once
 
 #include "client/target.h"

@@ -12,7 +12,9 @@ enum {
 unsigned chart_colour_of(const struct overview *overview, const struct account *account)
 {
     unsigned colour = 0;
-    for (size_t i = 0; overview->accounts.items[i] != account; i++)
+    for (size_t i = 0; overview->accounts.items[i] != account &&
+                       !accounts_are_one_job(overview->accounts.items[i], account);
+         i++)
         colour += overview->accounts.items[i]->snapshot != NULL;
     return colour % PALETTE_SIZE;
 }

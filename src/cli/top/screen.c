@@ -138,6 +138,16 @@ static void move_selection(long step)
     *screen.view.message = '\0';
 }
 
+static bool start_for_job(const struct account *account, enum action action)
+{
+    const struct accounts *all = &screen.overview->accounts;
+    bool has_started = true;
+    for (size_t i = 0; has_started && i < all->count; i++)
+        if (all->items[i] == account || accounts_are_one_job(all->items[i], account))
+            has_started = errand_start(all->items[i], action);
+    return has_started;
+}
+
 static void ask_selected(enum action action, const char *verb)
 {
     if (!screen.overview->holder_count)
@@ -145,7 +155,7 @@ static void ask_selected(enum action action, const char *verb)
     const struct holder *holder = &screen.overview->holders[screen.view.selected];
     if (!holder->account)
         say(INK_BAD, "%s is not under vacate, or is another user's", holder->name);
-    else if (errand_start(holder->account, action))
+    else if (start_for_job(holder->account, action))
         say(INK_CHANGING, "Asking %s to %s", holder->name, verb);
     else
         say(INK_BAD, "Cannot ask %s: %s", holder->name, strerror(errno));

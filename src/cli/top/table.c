@@ -96,24 +96,41 @@ enum ink table_phase_ink(const struct account *account)
                                                         : INK_CHANGING;
 }
 
-static void find_figures(const struct holder *holder, uint64_t figures[FIGURE_COUNT])
+static void add_figures(const struct account *account, const struct device_account *device,
+                        uint64_t figures[FIGURE_COUNT])
 {
-    const struct device_account *device = holder->device;
-    figures[FIGURE_HELD] = holder->bytes;
-    if (!device)
-        return;
-    figures[FIGURE_IN_USE] = subtract_or_zero(device->device->usage.live.bytes, device->tensors.cached_bytes);
-    figures[FIGURE_CACHED] = device->tensors.cached_bytes + device->rows[ROW_POOL_IDLE].bytes +
-                             device->rows[ROW_POOL_FRAGMENTED].bytes + device->rows[ROW_GRAPH_IDLE].bytes;
-    figures[FIGURE_HOST] = device->on_host;
+    figures[FIGURE_IN_USE] +=
+        subtract_or_zero(device->device->usage.live.bytes, device->tensors.cached_bytes);
+    figures[FIGURE_CACHED] += device->tensors.cached_bytes + device->rows[ROW_POOL_IDLE].bytes +
+                              device->rows[ROW_POOL_FRAGMENTED].bytes + device->rows[ROW_GRAPH_IDLE].bytes;
     // The rest is known only for the whole process, and stands with its first GPU.
-    if (device != holder->account->gpus)
+    if (device != account->gpus) {
+        figures[FIGURE_HOST] += device->on_host;
         return;
-    const struct record_sleep_detail *detail = &holder->account->snapshot->header.sleep_detail;
-    figures[FIGURE_HOST] =
+    }
+    const struct record_sleep_detail *detail = &account->snapshot->header.sleep_detail;
+    figures[FIGURE_HOST] +=
         larger(detail->host_copy_bytes, subtract_or_zero(device->on_host, detail->file_bytes));
-    figures[FIGURE_DISK] = detail->file_bytes;
-    figures[FIGURE_WAKE] = account_wake_bytes(holder->account);
+    figures[FIGURE_DISK] += detail->file_bytes;
+    figures[FIGURE_WAKE] += account_wake_bytes(account);
+}
+
+static void find_figures(const struct overview *overview, const struct holder *holder,
+                         uint64_t figures[FIGURE_COUNT])
+{
+    figures[FIGURE_HELD] = holder->bytes;
+    if (!holder->device)
+        return;
+    add_figures(holder->account, holder->device, figures);
+    for (size_t i = 0; i < overview->accounts.count; i++) {
+        const struct account *rank = overview->accounts.items[i];
+        if (rank == holder->account || !accounts_are_one_job(rank, holder->account))
+            continue;
+        for (const struct device_account *device = rank->gpus; device < rank->gpus + rank->gpu_count;
+             device++)
+            if (gpus_find(&overview->gpus, device->device->entry.uuid) == holder->gpu)
+                add_figures(rank, device, figures);
+    }
 }
 
 // The short form of "4.00 GiB" is "4.00G".
@@ -189,7 +206,7 @@ static void draw_holder(struct canvas *canvas, const struct table *table, const 
     canvas_write(canvas, next(&span, PHASE_WIDTH), account ? table_phase_ink(account) : ink, "%s",
                  account ? account_phase(account) : "outside");
     uint64_t figures[FIGURE_COUNT] = {0};
-    find_figures(holder, figures);
+    find_figures(table->overview, holder, figures);
     for (enum figure figure = 0; figure < FIGURE_COUNT; figure++)
         canvas_write(canvas, next(&span, table->figure_width), figures[figure] ? ink : INK_FAINT, "%*s",
                      table->figure_width, figure_text(table, figures[figure]).text);

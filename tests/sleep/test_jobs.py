@@ -1,0 +1,58 @@
+"""Ranks that share memory are one job, for the command too."""
+
+import re
+
+import pytest
+from harness import GIB, MIB, wait_until
+from share.members import BLOCK, MODEL, unit_of
+from sleep.ranks import setting, start_ring
+from sleep.sleepers import FAST
+
+
+def test_ranks_find_each_other_through_the_ring_and_only_their_own(lab):
+    # Opposite ranks of these share nothing directly.
+    job, other = start_ring(lab, 4, BLOCK, FAST), start_ring(lab, 2, BLOCK, FAST, "other")
+    assert job.await_being_one() != other.await_being_one()
+    job.ask("leave")
+    wait_until(lambda: not any(status["job"] for status in job.statuses()), "the end of the job")
+    other.ranks[0].kill()
+    other.ranks.pop(0)
+    wait_until(lambda: not other.statuses()[0]["job"], "the last rank to be alone")
+
+
+@pytest.mark.sim_only
+def test_ps_and_top_show_a_job_as_one(lab):
+    job = start_ring(lab, 2, BLOCK, FAST)
+    job.await_being_one()
+    first, second = sorted(rank.pid for rank in job.ranks)
+    held = f"{sum(status['held_bytes'] for status in job.statuses()) / GIB:.2f} GiB"
+    lines = [" ".join(line.split()) for line in lab.vacate("ps").stdout.splitlines()]
+    lines = [line for line in lines if line.split()[1:2] == [job.name]]
+    assert [line.split()[0] for line in lines] == ["job", str(first), str(second)]
+    assert re.fullmatch(rf"job {job.name} awake 0 {held} .* 2 ranks", lines[0])
+
+    (row,) = re.findall(rf"^ *(\d+) +{job.name} (.*)", lab.vacate("top", "--once").stdout, re.MULTILINE)
+    assert int(row[0]) == first
+    assert re.match(rf"\(2 ranks\) +(0 +)?awake +{held} +{2 * (BLOCK + 3)} MiB ", row[1])
+
+
+def test_one_command_puts_a_job_to_sleep_and_its_next_step_wakes_it(lab):
+    job = start_ring(lab, 2, MODEL, FAST)
+    job.await_being_one()
+    for _ in range(setting("JOB_SLEEPS", 3)):
+        job.run_and_check(2)
+        job.sleep()
+        assert all(status["sleep"]["moved_bytes"] >= MODEL * unit_of(lab) * MIB for status in job.statuses())
+    job.run_and_check(2)
+
+
+def test_idle_ranks_sleep_and_one_that_wakes_first_waits_for_the_other(lab):
+    job = start_ring(lab, 2, BLOCK, {"VACATE_IDLE_SLEEP": "300ms"})
+    first, second = job.ranks
+    wait_until(lambda: {status["state"] for status in job.statuses()} == {"asleep"}, "both to sleep")
+    first.ask("until 1")
+    wait_until(lambda: job.statuses()[0]["state"] == "awake", "the first to wake")
+    assert "did not drain" in lab.vacate("sleep", first.pid, status=1).stderr
+    assert (first.ask("steps"), job.statuses()[1]["state"]) == ("0", "asleep")
+    job.run_and_check()
+    assert second.ask("steps") == "1"
