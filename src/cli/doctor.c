@@ -152,8 +152,7 @@ static void check_features(struct findings *findings, const struct survey *surve
              "process leaves the GPU entirely");
     if (survey->device_count > 1)
         find(findings, LIMITED, "sleep",
-             "--fast-sleep is off while a process sees several GPUs: set "
-             "CUDA_VISIBLE_DEVICES");
+             "--idle-sleep alone does not turn --fast-sleep on in a process that sees several GPUs");
 }
 
 static void check_driver(struct findings *findings)

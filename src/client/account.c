@@ -108,14 +108,10 @@ static enum cache_reason find_cache_obstacle(const struct snapshot *snapshot)
         return CACHE_NO_PYTHON;
     if (header->settings.flags & SETTING_ALWAYS_TRIMS_CACHES)
         return CACHE_NO_REASON;
-    unsigned devices = 0;
-    for (unsigned ordinal = 0; ordinal < RECORD_MAX_DEVICES; ordinal++)
-        devices += snapshot->devices[ordinal].contexts > 0;
     // The record does not list a graph that has no instance, but the last trim has seen it.
     return snapshot->totals.objects[BLOCK_GRAPH_INSTANCE] || snapshot->header.cache_reason == CACHE_HAS_GRAPHS
                ? CACHE_HAS_GRAPHS
-           : devices > 1 ? CACHE_SEVERAL_DEVICES
-                         : CACHE_NO_REASON;
+               : CACHE_NO_REASON;
 }
 
 static void account_for_devices(struct account *account, const struct target *target, const struct gpus *gpus)

@@ -19,7 +19,7 @@ def test_it_names_the_shim_and_the_gpu(lab):
         ({"SIM_DRIVER_VERSION": 12040}, "rescue: before CUDA 12.5"),
         ({"SIM_MIG": 1}, "sleep: contexts stay on the GPU, because checkpoints fail under MIG"),
         ({"SIM_FAULT": "call=cuMemCreate,error=2"}, "sleep: --sleep-context auto keeps contexts"),
-        ({"SIM_DEVICES": 2}, "sleep: --fast-sleep is off"),
+        ({"SIM_DEVICES": 2}, "sleep: --idle-sleep alone"),
         ({"VACATE_KEEP": "lots"}, "settings: VACATE_KEEP=lots is ignored"),
         ({"VACATE_DIR": "/absent/folder"}, "folder: cannot use /absent/folder"),
     ],

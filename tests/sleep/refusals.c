@@ -3,25 +3,6 @@
 
 static struct model model;
 
-static CUcontext second_devices_context(void)
-{
-    int devices;
-    CUcontext context;
-    CHECK(cuDeviceGetCount(&devices));
-    if (devices < 2)
-        skip_because("needs two GPUs");
-    CHECK(cuDevicePrimaryCtxRetain(&context, 1));
-    return context;
-}
-
-static void peer_context(void)
-{
-    CUcontext peer = second_devices_context();
-    fall_asleep();
-    CHECK(cuCtxEnablePeerAccess(peer, 0));
-    expect_refusal("cuCtxEnablePeerAccess, so its memory may be shared");
-}
-
 static void endless_kernel(void)
 {
     struct kernels kernels = load_kernels();
@@ -52,7 +33,6 @@ static void open_capture(void)
 int main(int argc, char **argv)
 {
     const struct test_case cases[] = {
-        TEST_CASE(peer_context),
         TEST_CASE(endless_kernel),
         TEST_CASE(open_capture),
     };

@@ -44,7 +44,7 @@ def expect_sleep(lab, server):
 
 @pytest.mark.parametrize("case", cases_of("refusals"))
 def test_what_the_server_has_done(lab, case):
-    lab.run("sleep/refusals", case, env=FAST | {"SIM_DEVICES": 2 if case.startswith("peer") else 1})
+    lab.run("sleep/refusals", case, env=FAST)
 
 
 @pytest.mark.sim_only

@@ -66,16 +66,6 @@ def test_movable_blocks_act_like_the_drivers(lab, case, shim):
     run_quietly(lab, "sleep/movable", case, shim=shim, env=FAST)
 
 
-@pytest.mark.sim_only
-def test_with_several_gpus_blocks_are_left_alone(lab):
-    server = start_server(lab, FAST | {"SIM_DEVICES": 2})
-    lab.vacate("sleep", server.pid)
-    assert server.device_bytes() == 0
-    work(server)
-    assert server.ask("share") == "0"
-    assert len(logged(server.finish(), "warning.*CUDA_VISIBLE_DEVICES")) == 1
-
-
 @pytest.mark.parametrize(
     ("env", "is_fast"),
     [

@@ -1,5 +1,6 @@
 #include "blocks/ipc_import.h"
 
+#include "base/atomic.h"
 #include "base/clock.h"
 #include "base/lock.h"
 #include "blocks/companions.h"
@@ -107,7 +108,9 @@ static CUresult connect_and_map(struct import *import, CUdevice device)
         result = map_next_extent(import);
     CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    return result ? result : driver.vmm_set_access(import->mapping.address, import->mapped, &access, 1);
+    if (!result)
+        result = driver.vmm_set_access(import->mapping.address, import->mapped, &access, 1);
+    return result == CUDA_ERROR_INVALID_DEVICE ? CUDA_ERROR_PEER_ACCESS_UNSUPPORTED : result;
 }
 
 // It waits for the exporter's reply, so that a sleep which comes next finds the block closed.
@@ -146,12 +149,21 @@ static void take_out(struct import *import)
     __atomic_fetch_sub(&imports.count, 1, __ATOMIC_RELEASE);
 }
 
-// Adds a reference to the import that is like this one. If there is none and `adds`, this one becomes it.
-static struct import *refer_to(struct import *wanted, bool adds)
+static void change_peers(const struct import *import, device_set before, device_set now)
+{
+    for (device_set bit = 1; bit; bit <<= 1)
+        backing_change_peers(import->mapping.address, import->mapped, before & bit, now & bit);
+}
+
+// Adds a reference to the import that is like this one. If there is none, this one becomes it in `new_owner`,
+// unless that is NULL.
+static struct import *refer_to(struct import *wanted, const struct context *new_owner)
 {
     lock_take(&imports.lock, LOCK_SHARED_BLOCKS);
     void **node = tfind(wanted, &imports.by_handle, compare_handles);
-    struct import *import = node ? *node : adds && put_in(wanted) ? wanted : NULL;
+    struct import *import = node ? *node : new_owner && put_in(wanted) ? wanted : NULL;
+    if (import && !node)
+        change_peers(import, 0, ATOMIC_GET(new_owner->peers));
     if (import)
         import->references++;
     lock_release(&imports.lock, LOCK_SHARED_BLOCKS);
@@ -165,9 +177,9 @@ CUresult ipc_import(const CUipcMemHandle *handle, const struct context *context,
         return CUDA_ERROR_OUT_OF_MEMORY;
     memcpy(&fresh->handle, handle, sizeof *handle);
     fresh->context = context->handle;
-    struct import *import = refer_to(fresh, false);
+    struct import *import = refer_to(fresh, NULL);
     CUresult result = import ? CUDA_SUCCESS : connect_and_map(fresh, context->device);
-    if (!import && !result && !(import = refer_to(fresh, true)))
+    if (!import && !result && !(import = refer_to(fresh, context)))
         result = CUDA_ERROR_OUT_OF_MEMORY;
     if (import) {
         *address = block_address(import);
@@ -234,6 +246,15 @@ void ipc_import_close_context(CUcontext context)
         next = LIST_NEXT(import, link);
         discard(import);
     }
+}
+
+void ipc_import_change_peers(CUcontext context, device_set before, device_set now)
+{
+    lock_take(&imports.lock, LOCK_SHARED_BLOCKS);
+    for (const struct import *import = LIST_FIRST(&imports.all); import; import = LIST_NEXT(import, link))
+        if (import->context == context)
+            change_peers(import, before, now);
+    lock_release(&imports.lock, LOCK_SHARED_BLOCKS);
 }
 
 struct movable_block ipc_import_find(CUdeviceptr pointer)

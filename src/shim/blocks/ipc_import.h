@@ -11,6 +11,9 @@ CUresult ipc_import(const CUipcMemHandle *handle, const struct context *context,
 CUresult ipc_import_close(CUdeviceptr address);
 void ipc_import_close_context(CUcontext context);
 
+// After a change of the context's `peers`. A GPU that can't reach the exporter's goes without.
+void ipc_import_change_peers(CUcontext context, device_set before, device_set now);
+
 struct movable_block ipc_import_find(CUdeviceptr pointer);
 void ipc_import_set_syncing(CUdeviceptr pointer, bool syncs);
 bool ipc_imports_are_open(void);

@@ -2,6 +2,7 @@
 
 #include "driver/library.h"
 #include "gate/gate.h"
+#include "hooks/copies.h"
 #include "hooks/hooks.h"
 #include "hooks/launch.h"
 #include "hooks/memory_info.h"
@@ -92,6 +93,39 @@ static const struct entry_point {
     {"cuMemGetAddressRange_v2", CALL_QUERY, hook_get_address_range, NULL},
     {"cuPointerGetAttribute", CALL_QUERY, hook_get_pointer_attribute, NULL},
     {"cuPointerGetAttributes", CALL_QUERY, hook_get_pointer_attributes, NULL},
+
+    {"cuCtxEnablePeerAccess", CALL_WORK, hook_enable_peer, NULL},
+    {"cuCtxDisablePeerAccess", CALL_WORK, hook_disable_peer, NULL},
+    {"cuMemcpy", CALL_WORK, hook_copy, NULL},
+    {"cuMemcpyAsync", CALL_WORK, hook_copy, NULL},
+    {"cuMemcpyDtoD_v2", CALL_WORK, hook_copy, NULL},
+    {"cuMemcpyDtoDAsync_v2", CALL_WORK, hook_copy, NULL},
+    {"cuMemcpyHtoD_v2", CALL_WORK, hook_copy_to_device, NULL},
+    {"cuMemcpyHtoDAsync_v2", CALL_WORK, hook_copy_to_device, NULL},
+    {"cuMemcpyDtoH_v2", CALL_WORK, hook_copy_to_host, NULL},
+    {"cuMemcpyDtoHAsync_v2", CALL_WORK, hook_copy_to_host, NULL},
+    {"cuMemcpyDtoA_v2", CALL_WORK, hook_copy_to_array, NULL},
+    {"cuMemcpyAtoD_v2", CALL_WORK, hook_copy_from_array, NULL},
+    {"cuMemcpy2D_v2", CALL_WORK, hook_copy_2d, NULL},
+    {"cuMemcpy2DUnaligned_v2", CALL_WORK, hook_copy_2d, NULL},
+    {"cuMemcpy2DAsync_v2", CALL_WORK, hook_copy_2d, NULL},
+    {"cuMemcpy3D_v2", CALL_WORK, hook_copy_3d, NULL},
+    {"cuMemcpy3DAsync_v2", CALL_WORK, hook_copy_3d, NULL},
+    {"cuMemcpyWithAttributesAsync", CALL_WORK, hook_copy_with_attributes, NULL},
+    {"cuMemcpyBatchAsync", CALL_WORK, hook_copy_batch, NULL},
+    {"cuMemcpyBatchAsync_v2", CALL_WORK, hook_copy_batch_v2, NULL},
+    {"cuMemcpy3DWithAttributesAsync", CALL_WORK, hook_copy_box, NULL},
+    {"cuMemcpy3DBatchAsync", CALL_WORK, hook_copy_boxes, NULL},
+    {"cuMemcpy3DBatchAsync_v2", CALL_WORK, hook_copy_boxes_v2, NULL},
+    {"cuGraphAddMemcpyNode", CALL_WORK, hook_add_copy_node, NULL},
+    {"cuGraphMemcpyNodeSetParams", CALL_WORK, hook_set_copy_node, NULL},
+    {"cuGraphExecMemcpyNodeSetParams", CALL_WORK, hook_set_copy_in_instance, NULL},
+    {"cuGraphAddNode", CALL_WORK, hook_add_node, NULL},
+    {"cuGraphAddNode_v2", CALL_WORK, hook_add_node_v2, NULL},
+    {"cuGraphAddNode_v3", CALL_WORK, hook_add_node_v2, NULL},
+    {"cuGraphNodeSetParams", CALL_WORK, hook_set_node, NULL},
+    {"cuGraphNodeSetParams_v2", CALL_WORK, hook_set_node, NULL},
+    {"cuGraphExecNodeSetParams", CALL_WORK, hook_set_node_in_instance, NULL},
 
     {"cuStreamBeginCapture*", CALL_WORK, hook_begin_capture, NULL},
     {"cuStreamBeginRecaptureToGraph", CALL_WORK, hook_begin_capture, NULL},
@@ -203,7 +237,6 @@ static const struct entry_point {
     {"cuLogicalEndpointBindAddr", CALL_FORBIDS_SLEEP, NULL, NULL},
     {"cuLogicalEndpointExport", CALL_FORBIDS_SLEEP, NULL, NULL},
     {"cuLogicalEndpointImport", CALL_FORBIDS_SLEEP, NULL, NULL},
-    {"cuCtxEnablePeerAccess", CALL_FORBIDS_SLEEP, NULL, NULL},
     {"cuImportExternal*", CALL_FORBIDS_SLEEP, NULL, NULL},
     {"cuGraphics*", CALL_FORBIDS_SLEEP, NULL, NULL},
     {"cuEGL*", CALL_FORBIDS_SLEEP, NULL, NULL},

@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "base/process.h"
 #include "blocks/ipc_anchors.h"
+#include "blocks/peers.h"
 #include "driver/checkpoint_support.h"
 #include "driver/driver.h"
 #include "driver/nvml.h"
@@ -95,6 +96,9 @@ enum reason checkpoint_evident_obstacle(void)
         return REASON_OLD_DRIVER;
     if (has_run_out)
         return REASON_CHECKPOINT_RAN_OUT;
+    // NVIDIA does not say that a restore brings it back.
+    if (peers_exist())
+        return REASON_PEER_ACCESS;
     // The processor can't use write-combined memory during a checkpoint. A restore fails if registered memory
     // has been unmapped or made read-only, which we can't see.
     struct block_totals totals = blocks_totals();

@@ -203,6 +203,10 @@ API(cuMemSetAccess, CUdeviceptr start, size_t size, const CUmemAccessDesc *grant
         int device;
         TRY(find_location(&grants[i].location, &device));
         REQUIRE(device != ON_HOST || block_at(start)->device == ON_HOST, INVALID_VALUE);
+        const int owner = block_at(start)->device;
+        REQUIRE(!grants[i].flags || block_at(start)->mapping.physical->is_foreign || owner == ON_HOST ||
+                    owner == device || devices_are_peers(device, owner),
+                INVALID_DEVICE);
     }
     for (CUdeviceptr at = start; at < start + size;) {
         struct block *block = block_at(at);
