@@ -15,7 +15,7 @@
 static const uint64_t answer_grace = 2 * SECOND, copy_grace = 600 * SECOND;
 static const uint64_t quiet_wait = 5 * SECOND;
 
-struct job {
+struct order {
     const char *verb;
     struct request request;
     uint64_t timeout;
@@ -25,11 +25,11 @@ struct job {
     unsigned asked, failed;
 };
 
-static void show_progress(struct job *job, const struct target *target, const struct record_sleep *sleep,
+static void show_progress(struct order *order, const struct target *target, const struct record_sleep *sleep,
                           uint64_t waited)
 {
     struct text line = {0};
-    text_add(&line, "%d (%s): %s, %s", (int)target->pid, target->name, job->verb, DURATION_TEXT(waited));
+    text_add(&line, "%d (%s): %s, %s", (int)target->pid, target->name, order->verb, DURATION_TEXT(waited));
     if (*sleep->waiting_for)
         text_add(&line, ": waiting for %s", sleep->waiting_for);
     else if (sleep->progress_total)
@@ -39,25 +39,25 @@ static void show_progress(struct job *job, const struct target *target, const st
     if (!line.failed)
         fprintf(stderr, "\r\033[?7l%s\033[K\033[?7h", line.data);
     text_free(&line);
-    job->shows_progress = true;
+    order->shows_progress = true;
 }
 
 static bool waiting(const struct target *target, uint64_t waited, void *argument)
 {
-    struct job *job = argument;
+    struct order *order = argument;
     struct record_sleep sleep = target->record->sleep;
     sleep.waiting_for[sizeof sleep.waiting_for - 1] = '\0';
     if (terminal_is_capable(STDERR_FILENO)) {
-        show_progress(job, target, &sleep, waited);
-    } else if (!job->has_noted_delay && (*sleep.waiting_for || waited > quiet_wait)) {
-        job->has_noted_delay = true;
+        show_progress(order, target, &sleep, waited);
+    } else if (!order->has_noted_delay && (*sleep.waiting_for || waited > quiet_wait)) {
+        order->has_noted_delay = true;
         command_note("still waiting for process %d (%s)%s%s", (int)target->pid, target->name,
                      *sleep.waiting_for ? ": it needs " : "", sleep.waiting_for);
     }
     uint64_t grace = 0;
-    if (job->request.action == ACTION_WAKE)
+    if (order->request.action == ACTION_WAKE)
         grace = sleep.state == STATE_WAKING && !*sleep.waiting_for ? copy_grace : answer_grace;
-    return !job->timeout || waited < job->timeout + grace;
+    return !order->timeout || waited < order->timeout + grace;
 }
 
 bool act_waits_a_minute(const struct target *target, uint64_t waited, void *argument)
@@ -66,17 +66,17 @@ bool act_waits_a_minute(const struct target *target, uint64_t waited, void *argu
     return waited < 60 * SECOND;
 }
 
-static void add_json(const struct job *job, const struct target *target, const struct reply *reply,
+static void add_json(const struct order *order, const struct target *target, const struct reply *reply,
                      uint64_t duration, bool has_slept)
 {
-    struct json *json = job->json;
+    struct json *json = order->json;
     json_object(json, NULL);
     json_signed(json, "pid", target->pid);
     json_string(json, "name", target->name);
     json_string(json, "outcome", outcome_name(reply->outcome));
     json_unsigned(json, "before_bytes", reply->before);
     json_unsigned(json, "after_bytes", reply->after);
-    if (job->request.action == ACTION_SLEEP) {
+    if (order->request.action == ACTION_SLEEP) {
         json_unsigned(json, "copied_bytes", has_slept ? target->record->sleep_detail.copied_bytes : 0);
         json_unsigned(json, "transferred_bytes",
                       has_slept ? target->record->sleep_detail.transferred_bytes : 0);
@@ -86,64 +86,64 @@ static void add_json(const struct job *job, const struct target *target, const s
     json_end_object(json);
 }
 
-static void request(struct target *target, struct job *job, struct reply *reply)
+static void request(struct target *target, struct order *order, struct reply *reply)
 {
     struct reply collected = {0};
-    if (job->collects)
-        target_request(target, &(struct request){.action = ACTION_COLLECT}, &collected, waiting, job);
+    if (order->collects)
+        target_request(target, &(struct request){.action = ACTION_COLLECT}, &collected, waiting, order);
     *reply = collected;
     if (collected.outcome == OUTCOME_DONE)
-        target_request(target, &job->request, reply, waiting, job);
+        target_request(target, &order->request, reply, waiting, order);
     struct reply acted = *reply;
-    if (job->collects && acted.outcome == OUTCOME_DONE)
+    if (order->collects && acted.outcome == OUTCOME_DONE)
         reply_set(reply, OUTCOME_DONE, "%s; %s", collected.message, acted.message);
 }
 
 static void ask(struct target *target, void *argument)
 {
-    struct job *job = argument;
+    struct order *order = argument;
     if (!target->record)
         return;
     struct reply reply;
     uint64_t began = clock_now(), sleeps = target->record->sleep.sleeps;
-    job->shows_progress = job->has_noted_delay = false;
-    request(target, job, &reply);
-    if (job->shows_progress)
+    order->shows_progress = order->has_noted_delay = false;
+    request(target, order, &reply);
+    if (order->shows_progress)
         fputs("\r\033[K", stderr);
-    job->asked++;
-    job->failed += reply.outcome != OUTCOME_DONE;
+    order->asked++;
+    order->failed += reply.outcome != OUTCOME_DONE;
 
-    if (job->json)
-        add_json(job, target, &reply, clock_now() - began, target->record->sleep.sleeps != sleeps);
+    if (order->json)
+        add_json(order, target, &reply, clock_now() - began, target->record->sleep.sleeps != sleeps);
     if (reply.outcome != OUTCOME_DONE) {
-        command_note("%s of process %d (%s) %s: %s", job->verb, (int)target->pid, target->name,
+        command_note("%s of process %d (%s) %s: %s", order->verb, (int)target->pid, target->name,
                      reply.outcome == OUTCOME_REFUSED ? "refused" : "failed", reply.message);
-    } else if (!job->json) {
+    } else if (!order->json) {
         struct text line = {0};
         terminal_style(&line, STYLE_HEADING);
         text_add(&line, "%d (%s): %s -> %s", (int)target->pid, target->name, SIZE_TEXT(reply.before),
                  SIZE_TEXT(reply.after));
         terminal_style(&line, STYLE_PLAIN);
         text_line(&line, "%s%s", *reply.message ? ": " : "", reply.message);
-        job->failed += terminal_print(&line, EXIT_SUCCESS) != EXIT_SUCCESS;
+        order->failed += terminal_print(&line, EXIT_SUCCESS) != EXIT_SUCCESS;
     }
 }
 
 // With no service, all processes.
-static void ask_each(struct job *job, struct service *service)
+static void ask_each(struct order *order, struct service *service)
 {
-    bool is_list = job->json && (!service || service->count > 1);
+    bool is_list = order->json && (!service || service->count > 1);
     if (is_list) {
-        json_object(job->json, NULL);
-        json_array(job->json, "processes");
+        json_object(order->json, NULL);
+        json_array(order->json, "processes");
     }
-    if (!(service ? lookup_visit(service, ask, job) : target_for_each(ask, job)))
-        job->failed++;
+    if (!(service ? lookup_visit(service, ask, order) : target_for_each(ask, order)))
+        order->failed++;
     if (is_list) {
-        json_end_array(job->json);
-        json_end_object(job->json);
+        json_end_array(order->json);
+        json_end_object(order->json);
     }
-    if (!service && !job->asked)
+    if (!service && !order->asked)
         command_note("nothing to do: no process that you may inspect uses CUDA under the shim");
 }
 
@@ -159,16 +159,17 @@ static int run(const struct arguments *arguments, enum action action, uint64_t t
 
     struct text text = {0};
     struct json json = {.text = &text};
-    struct job job = {.verb = command->name,
-                      .request = {.action = action, .timeout_ms = (timeout + MILLISECOND - 1) / MILLISECOND},
-                      .timeout = timeout,
-                      .collects = collects,
-                      .json = arguments->values[ACT_JSON] ? &json : NULL};
+    struct order order = {
+        .verb = command->name,
+        .request = {.action = action, .timeout_ms = (timeout + MILLISECOND - 1) / MILLISECOND},
+        .timeout = timeout,
+        .collects = collects,
+        .json = arguments->values[ACT_JSON] ? &json : NULL};
     struct service service;
     if (arguments->operand_count && !lookup_service(&service, arguments->operands[0]))
         return EXIT_FAILURE;
-    ask_each(&job, arguments->operand_count ? &service : NULL);
-    return terminal_print(&text, job.failed ? EXIT_FAILURE : EXIT_SUCCESS);
+    ask_each(&order, arguments->operand_count ? &service : NULL);
+    return terminal_print(&text, order.failed ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
 int act(const struct arguments *arguments, enum action action, uint64_t timeout)

@@ -7,7 +7,7 @@ import statistics
 import time
 
 import pytest
-from gpu.helpers import start_script
+from gpu.helpers import Checks, start_script
 from harness import GIB, MIB, nvidia_smi
 from share.members import Member, variables
 from sleep.ranks import LONGEST_WAIT, Job, kill_a_rank, new_chance, setting, stop_a_rank, take_turns
@@ -25,18 +25,39 @@ NCCL_SETTINGS = {
     "NCCL_RAS_ENABLE": 0,
     "NCCL_MAX_CTAS": 4,
 }
+TRANSPORTS = {
+    "vmm": {},
+    "ipc": {"NCCL_CUMEM_ENABLE": 0},
+    "host_vmm": {"NCCL_P2P_DISABLE": 1},
+    "files": {"NCCL_P2P_DISABLE": 1, "NCCL_CUMEM_ENABLE": 0, "NCCL_CUMEM_HOST_ENABLE": 0},
+}
 QUICKEST = {"VACATE_FAST_SLEEP": "yes", "VACATE_HOST_CACHE": "auto", "VACATE_SLEEP_CONTEXT": "keep"}
 
 
-def start_job(lab, name, env, shim=True):
+def start_job(lab, name, env, shim=True, mib=RANK_MIB):
     preloads = f"{lab.shim if shim else ''} {setting('TEST_NCCL', '')}"
     env = env | NCCL_SETTINGS | {"LD_PRELOAD": preloads}
 
     def start(index, name):
-        words = (index, RANKS, RANK_MIB, lab.folder / f"{name}.store")
+        words = (index, RANKS, mib, lab.folder / f"{name}.store")
         return start_script(lab, "nccl_rank.py", *words, needs=["torch"], env=env | {"VACATE_NAME": name})
 
     return Job(lab, RANKS, start, name)
+
+
+def test_ranks_are_one_job_and_sleep_by_idleness_however_nccl_joins_them(lab):
+    jobs = {
+        name: start_job(lab, name, settings | {"VACATE_IDLE_SLEEP": "1s"}, mib=256)
+        for name, settings in TRANSPORTS.items()
+    }
+    with Checks() as check:
+        for name, job in jobs.items():
+            with check(name):
+                job.await_start().await_being_one()
+                job.await_sleep()
+                job.run_and_check(2)
+                figure(f"ranks that are joined by {name} sleep and wake")
+    assert len({job.await_being_one() for job in jobs.values()}) == len(jobs)
 
 
 def card_bytes():

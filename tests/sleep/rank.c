@@ -4,6 +4,8 @@
  * The ranks form a ring, in which each shares a mailbox with the one before it. A collective keeps its stream
  * waiting until every rank has launched it, and a step of many is launched before it is waited for.
  *
+ * With RANK_FILES set the mailboxes are files of host memory, as NCCL has between GPUs without a link.
+ *
  * It answers each line of stdin:
  *   until N   runs steps until it has begun N, and gives the number that it has begun so far
  *   steps     gives the number that have ended
@@ -15,6 +17,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -86,7 +89,7 @@ static CUdeviceptr map_for_good(CUmemGenericAllocationHandle handle)
     return start;
 }
 
-static void join_ring(void)
+static void share_gpu_memory(void)
 {
     const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                             .requestedHandleTypes = DESCRIPTOR,
@@ -104,6 +107,24 @@ static void join_ring(void)
     rank.next_mailbox = map_for_good(next);
     CHECK(cuMemRelease(own));
     CHECK(cuMemRelease(next));
+}
+
+static CUdeviceptr register_file(int file)
+{
+    CUdeviceptr address;
+    void *pages = mmap(NULL, GRAIN, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    CHECK(cuMemHostRegister(pages, GRAIN, CU_MEMHOSTREGISTER_DEVICEMAP));
+    CHECK(cuMemHostGetDevicePointer(&address, pages, 0));
+    return address;
+}
+
+static void share_files(void)
+{
+    char path[] = "/dev/shm/nccl-XXXXXX";
+    const int own = mkstemp(path);
+    EXPECT(own >= 0 && unlink(path) == 0 && ftruncate(own, GRAIN) == 0);
+    rank.own_mailbox = register_file(own);
+    rank.next_mailbox = register_file(pass_round(own));
 }
 
 static void load(size_t size)
@@ -185,7 +206,10 @@ int main(int argc, char **argv)
     rank.context = use_primary_context(0);
     rank.kernels = load_kernels();
     rank.stream = new_stream(CU_STREAM_NON_BLOCKING);
-    join_ring();
+    if (getenv("RANK_FILES"))
+        share_files();
+    else
+        share_gpu_memory();
     load(strtoul(argv[4], NULL, 10) * MIB);
     pthread_t thread;
     EXPECT_EQ(pthread_create(&thread, NULL, run_steps, NULL), 0);

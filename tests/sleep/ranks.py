@@ -25,7 +25,7 @@ class Job:
     def __init__(self, lab, count, start, name):
         self.lab = lab
         # The command sees the processes of other tests too.
-        self.name = f"{name}-{lab.folder.name}"
+        self.name = f"{name}-{lab.folder.name[-5:]}"
         self.ranks = [start(index, self.name) for index in range(count)]
 
     def await_start(self):
@@ -64,6 +64,13 @@ class Job:
         last = max(map(int, self.ask("until 0"))) + more_steps
         self.ask(f"until {last}")
         assert self.ask("check") == [str(last)] * len(self.ranks)
+
+    def await_sleep(self):
+        wait_until(
+            lambda: {status["state"] for status in self.statuses()} == {"asleep"},
+            "all ranks to sleep",
+            PATIENCE,
+        )
 
     def sleep(self):
         answers = json.loads(self.lab.vacate("sleep", self.name, "--json").stdout)["processes"]

@@ -20,6 +20,13 @@ def test_ranks_find_each_other_through_the_ring_and_only_their_own(lab):
     wait_until(lambda: not other.statuses()[0]["job"], "the last rank to be alone")
 
 
+def test_ranks_that_meet_in_host_memory_are_a_job_too(lab):
+    job, other = (start_ring(lab, 2, BLOCK, FAST | {"RANK_FILES": 1}, name) for name in ("ring", "other"))
+    assert job.await_being_one() != other.await_being_one()
+    job.sleep()
+    job.run_and_check(2)
+
+
 @pytest.mark.sim_only
 def test_ps_and_top_show_a_job_as_one(lab):
     job = start_ring(lab, 2, BLOCK, FAST)
@@ -49,7 +56,7 @@ def test_one_command_puts_a_job_to_sleep_and_its_next_step_wakes_it(lab):
 def test_idle_ranks_sleep_and_one_that_wakes_first_waits_for_the_other(lab):
     job = start_ring(lab, 2, BLOCK, {"VACATE_IDLE_SLEEP": "300ms"})
     first, second = job.ranks
-    wait_until(lambda: {status["state"] for status in job.statuses()} == {"asleep"}, "both to sleep")
+    job.await_sleep()
     first.ask("until 1")
     wait_until(lambda: job.statuses()[0]["state"] == "awake", "the first to wake")
     assert "did not drain" in lab.vacate("sleep", first.pid, status=1).stderr

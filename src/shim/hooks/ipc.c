@@ -22,7 +22,7 @@ static bool wake_and_stay_awake(void)
 {
     for (uint64_t deadline = clock_now() + WAKE_PATIENCE; clock_now() < deadline; clock_pause(MILLISECOND)) {
         struct reply reply;
-        struct job *wake =
+        struct task *wake =
             sleep_phase() == PHASE_AWAKE ? NULL : worker_submit(&(struct request){.action = ACTION_WAKE});
         if (wake && !worker_collect(wake, deadline, &reply))
             worker_abandon(wake);

@@ -18,11 +18,11 @@
 
 static void ask_worker(const struct request *request, struct reply *reply)
 {
-    struct job *job = lifecycle_has_started() ? worker_submit(request) : NULL;
+    struct task *task = lifecycle_has_started() ? worker_submit(request) : NULL;
     reply_set(reply, OUTCOME_REFUSED, "CUDA has not been started in this process");
-    while (job && !worker_collect(job, clock_now() + CAPTURE_PATIENCE, reply)) {
+    while (task && !worker_collect(task, clock_now() + CAPTURE_PATIENCE, reply)) {
         if (request->action == ACTION_TRIM && claim_capture_is_open()) {
-            worker_abandon(job);
+            worker_abandon(task);
             reply_set(reply, OUTCOME_REFUSED, "a stream capture is open");
             return;
         }

@@ -22,9 +22,9 @@ static bool begin_change(void)
         return true;
     struct thread_state before;
     process_defer_interruptions(&before);
-    struct job *job = worker_submit(&(struct request){.action = ACTION_WAKE});
+    struct task *task = worker_submit(&(struct request){.action = ACTION_WAKE});
     // A signal must still be able to end the process while it waits for room.
-    for (struct reply reply; job && !worker_collect(job, clock_now() + 100 * MILLISECOND, &reply);) {
+    for (struct reply reply; task && !worker_collect(task, clock_now() + 100 * MILLISECOND, &reply);) {
         process_resume_interruptions(&before);
         process_defer_interruptions(&before);
     }

@@ -96,6 +96,8 @@ enum reason checkpoint_evident_obstacle(void)
         return REASON_OLD_DRIVER;
     if (has_run_out)
         return REASON_CHECKPOINT_RAN_OUT;
+    if (ipc_anything_is_shared())
+        return REASON_OPEN_ELSEWHERE;
     // NVIDIA does not say that a restore brings it back.
     if (peers_exist())
         return REASON_PEER_ACCESS;
@@ -120,8 +122,6 @@ enum reason checkpoint_obstacle(void)
         return REASON_NEW_IDENTITY;
     if (record_check_for_cut())
         return REASON_RECORD_CUT;
-    if (ipc_anything_is_shared())
-        return REASON_OPEN_ELSEWHERE;
     // The first would vanish under the processor's next read, and with the second the checkpoint never
     // returns.
     if (has_host_vmm_memory() || has_host_pool_memory())

@@ -7,6 +7,7 @@
 #include "blocks/ipc_ties.h"
 #include "ledger/record.h"
 #include "room/notices.h"
+#include "sleep/job_files.h"
 
 #include <string.h>
 
@@ -76,6 +77,7 @@ static void name_job(const struct neighbours *ranks)
 uint64_t job_attend(void)
 {
     struct rank_note *own = &entries_own()->body.rank;
+    bool shares_files = job_files_tie();
     struct ipc_ties ties = ipc_ties_get();
     bool is_tied = ties.of[AS_EXPORTER][0] || ties.of[AS_IMPORTER][0];
     if (!is_tied && !has_ties(own))
@@ -83,7 +85,7 @@ uint64_t job_attend(void)
     if (clock_now() - last_look < SHORTEST_INTERVAL)
         return SHORTEST_INTERVAL;
     last_look = clock_now();
-    if (!ipc_anything_is_shared())
+    if (!shares_files && !ipc_anything_is_shared())
         ipc_ties_clear(ties.serial);
     ties = ipc_ties_get();
     if (memcmp(own->ties, ties.of, sizeof ties.of) != 0) {

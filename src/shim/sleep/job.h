@@ -7,6 +7,7 @@
 // What a rank tells the others while they try to stop together.
 enum rank_hold {
     RANK_RUNS,
+    RANK_IS_WILLING, // it runs on until all are
     RANK_DRAINS,     // its calls wait, and it has work running
     RANK_IS_DRAINED, // also for as long as it sleeps
     RANK_DECIDES,    // it has drained, and may be about to let calls pass

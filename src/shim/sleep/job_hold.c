@@ -13,6 +13,7 @@
 #include "reclaim/claim.h"
 #include "sleep/job.h"
 
+#define JOINING_PATIENCE (200 * MILLISECOND)
 #define POLL_INTERVAL (MILLISECOND / 2)
 #define LONGEST_STEP (2 * MILLISECOND)
 // Ranks end one collective at slightly different times, and say so a little later.
@@ -25,7 +26,7 @@ enum {
 };
 
 struct view {
-    bool is_any_running, is_any_draining, is_any_deciding;
+    bool is_any_running, is_any_joining, is_any_draining, is_any_deciding;
     uint64_t steps; // of all the others together
 };
 
@@ -38,6 +39,7 @@ static struct view look_at_others(void)
         if (!(rank->body.flags & MEMBER_SHARES) || entry_is_silent(rank, ranks.read_at))
             continue;
         uint32_t hold = rank->body.rank.hold;
+        view.is_any_joining |= hold == RANK_IS_WILLING;
         view.is_any_draining |= hold == RANK_DRAINS;
         view.is_any_deciding |= hold == RANK_DECIDES;
         view.is_any_running |= hold == RANK_RUNS || hold > RANK_DECIDES;
@@ -49,7 +51,18 @@ static struct view look_at_others(void)
 
 static bool has_work(const struct view *view)
 {
-    return view->is_any_running || view->is_any_draining;
+    return view->is_any_running || view->is_any_joining || view->is_any_draining;
+}
+
+// With the gate open, so that a rank which never joins costs the job nothing.
+static bool all_are_willing(void)
+{
+    job_tell(RANK_IS_WILLING);
+    for (uint64_t deadline = clock_now() + JOINING_PATIENCE; clock_now() < deadline;
+         clock_pause(2 * POLL_INTERVAL))
+        if (!look_at_others().is_any_running)
+            return true;
+    return false;
 }
 
 // We have the claim only after DRAIN_DONE.
@@ -84,7 +97,7 @@ static enum verdict await_others(uint64_t catch_up_at, uint64_t deadline)
 
         uint64_t now = clock_now();
         bool is_behind = view.is_any_draining && now >= catch_up_at && gate_waiting_call();
-        if (now >= deadline + DECISION_PATIENCE)
+        if (view.is_any_running || now >= deadline + DECISION_PATIENCE)
             return GIVE_UP;
         if (!has_work(&view) || (!is_behind && now < deadline))
             continue;
@@ -99,8 +112,10 @@ enum drain_result job_hold(uint64_t patience, bool holds_nvml, CUresult *error)
 {
     if (claim_capture_is_open())
         return DRAIN_UNCLAIMED;
-    if (!gate_hold_new_calls(holds_nvml))
+    if (!all_are_willing() || !gate_hold_new_calls(holds_nvml)) {
+        job_tell(RANK_RUNS);
         return DRAIN_BUSY;
+    }
     uint64_t deadline = clock_now() + patience, began = clock_now(), steps = look_at_others().steps;
     enum drain_result drained;
     for (unsigned stride = 0; (drained = drain(deadline, error)) == DRAIN_DONE;) {

@@ -11,6 +11,7 @@ shim_sources += files(
   'host_reserve.c',
   'identity.c',
   'job.c',
+  'job_files.c',
   'job_hold.c',
   'late_events.c',
   'nvml_answers.c',

@@ -28,7 +28,7 @@ enum {
 struct client {
     struct guarded_descriptor socket;
     uint64_t connected;
-    struct job *job;
+    struct task *task;
     size_t length;
     char line[2 * MARK_NAME_SIZE];
 };
@@ -65,8 +65,8 @@ static bool open_socket(void)
 
 static void drop(struct client *client)
 {
-    if (client->job)
-        worker_abandon(client->job);
+    if (client->task)
+        worker_abandon(client->task);
     descriptor_close(&client->socket);
     *client = (struct client){0};
 }
@@ -92,7 +92,7 @@ static struct client *find_place(void)
     for (struct client *client = listener.clients; client < listener.clients + MAX_CLIENTS; client++) {
         if (!client->connected)
             return client;
-        if (!client->job && (!stalled || client->connected < stalled->connected))
+        if (!client->task && (!stalled || client->connected < stalled->connected))
             stalled = client;
     }
     if (stalled)
@@ -138,17 +138,17 @@ static void read_request(struct client *client)
     struct request request;
     if (!end || !request_parse(client->line, &request))
         refuse(client, "the request was not understood; the command may be newer than the server's library");
-    else if (!(client->job = worker_submit(&request)))
+    else if (!(client->task = worker_submit(&request)))
         refuse(client, "the server's library could not take the request");
 }
 
 static void serve(struct client *client, short events)
 {
     struct reply reply;
-    if (!client->job) {
+    if (!client->task) {
         read_request(client);
-    } else if (worker_collect(client->job, 0, &reply)) {
-        client->job = NULL;
+    } else if (worker_collect(client->task, 0, &reply)) {
+        client->task = NULL;
         answer(client, &reply);
     } else if (events & (POLLHUP | POLLERR) || descriptor_check(&client->socket) < 0) {
         drop(client);
@@ -162,14 +162,14 @@ static void *run(void *unused)
         if (descriptor_check(&listener.socket) < 0)
             open_socket();
         struct pollfd watched[MAX_CLIENTS + 1];
-        bool has_jobs = false;
+        bool has_tasks = false;
         for (int i = 0; i < MAX_CLIENTS; i++) {
             struct client *client = &listener.clients[i];
-            watched[i] = (struct pollfd){descriptor_check(&client->socket), client->job ? 0 : POLLIN, 0};
-            has_jobs |= client->job != NULL;
+            watched[i] = (struct pollfd){descriptor_check(&client->socket), client->task ? 0 : POLLIN, 0};
+            has_tasks |= client->task != NULL;
         }
         watched[MAX_CLIENTS] = (struct pollfd){descriptor_check(&listener.socket), POLLIN, 0};
-        if (poll(watched, MAX_CLIENTS + 1, has_jobs ? 2 : 1000) < 0)
+        if (poll(watched, MAX_CLIENTS + 1, has_tasks ? 2 : 1000) < 0)
             clock_pause(100 * MILLISECOND);
         for (int i = 0; i < MAX_CLIENTS; i++)
             if (listener.clients[i].connected)

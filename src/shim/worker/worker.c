@@ -18,53 +18,53 @@
 #define RETRY_INTERVAL (20 * MILLISECOND)
 #define WIND_DOWN_PATIENCE (3 * SECOND)
 
-struct job {
+struct task {
     struct request request;
     uint64_t submitted;
     struct reply reply;
     bool is_done;
     bool is_abandoned;
-    struct job *next;
+    struct task *next;
 };
 
 static PER_PROCESS struct {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct job *jobs; // those not done; only the worker takes one out
+    struct task *tasks; // those not done; only the worker takes one out
     bool is_running;
     bool is_acting;
     bool has_wound_down;
     bool trim_signalled;
 } worker;
 
-static bool attempt(struct job *job)
+static bool attempt(struct task *task)
 {
-    if (job->request.action != ACTION_SET)
-        return action_for_request(&job->request, job->submitted, &job->reply);
-    settings_change(job->request.name, &job->reply);
+    if (task->request.action != ACTION_SET)
+        return action_for_request(&task->request, task->submitted, &task->reply);
+    settings_change(task->request.name, &task->reply);
     return true;
 }
 
-// Called and returns with the lock held. Returns whether a job that is left wants the process awake.
-static bool run_jobs(void)
+// Called and returns with the lock held. Returns whether a task that is left wants the process awake.
+static bool run_tasks(void)
 {
     bool wants_wake = false;
-    for (struct job **link = &worker.jobs, *job; (job = *link);) {
-        bool is_done = job->is_abandoned;
+    for (struct task **link = &worker.tasks, *task; (task = *link);) {
+        bool is_done = task->is_abandoned;
         if (!is_done) {
             lock_release(&worker.lock, LOCK_LEAF);
-            is_done = attempt(job);
+            is_done = attempt(task);
             lock_take(&worker.lock, LOCK_LEAF);
         }
         if (!is_done) {
-            wants_wake |= job->request.action == ACTION_WAKE;
-            link = &job->next;
+            wants_wake |= task->request.action == ACTION_WAKE;
+            link = &task->next;
             continue;
         }
-        *link = job->next;
-        job->is_done = true;
-        if (job->is_abandoned)
-            free(job);
+        *link = task->next;
+        task->is_done = true;
+        if (task->is_abandoned)
+            free(task);
         pthread_cond_broadcast(&worker.changed);
     }
     return wants_wake;
@@ -77,8 +77,8 @@ static void *run(void *unused)
     for (;;) {
         lock_take(&worker.lock, LOCK_LEAF);
         worker.is_acting = true;
-        struct worker_inputs now = {.request_wants_wake = run_jobs()};
-        bool has_jobs = worker.jobs != NULL;
+        struct worker_inputs now = {.request_wants_wake = run_tasks()};
+        bool has_tasks = worker.tasks != NULL;
         lock_release(&worker.lock, LOCK_LEAF);
 
         now.trim_signalled = __atomic_exchange_n(&worker.trim_signalled, false, __ATOMIC_RELAXED);
@@ -88,7 +88,7 @@ static void *run(void *unused)
         worker.is_acting = false;
         pthread_cond_broadcast(&worker.changed);
         lock_release(&worker.lock, LOCK_LEAF);
-        worker_wakeup_wait(clock_now() + (has_jobs && pause > RETRY_INTERVAL ? RETRY_INTERVAL : pause));
+        worker_wakeup_wait(clock_now() + (has_tasks && pause > RETRY_INTERVAL ? RETRY_INTERVAL : pause));
     }
     return unused;
 }
@@ -112,42 +112,42 @@ void worker_signal_trim(void)
         worker_wakeup_send();
 }
 
-struct job *worker_submit(const struct request *request)
+struct task *worker_submit(const struct request *request)
 {
     lock_take(&worker.lock, LOCK_LEAF);
-    struct job *job = worker.is_running ? malloc(sizeof *job) : NULL, **link = &worker.jobs;
-    if (job) {
-        *job = (struct job){.request = *request, .submitted = clock_now()};
+    struct task *task = worker.is_running ? malloc(sizeof *task) : NULL, **link = &worker.tasks;
+    if (task) {
+        *task = (struct task){.request = *request, .submitted = clock_now()};
         while (*link)
             link = &(*link)->next;
-        *link = job;
+        *link = task;
     }
     lock_release(&worker.lock, LOCK_LEAF);
     worker_wakeup_send();
-    return job;
+    return task;
 }
 
-bool worker_collect(struct job *job, uint64_t deadline, struct reply *reply)
+bool worker_collect(struct task *task, uint64_t deadline, struct reply *reply)
 {
     lock_take(&worker.lock, LOCK_LEAF);
-    while (!job->is_done && clock_wait(&worker.changed, &worker.lock, deadline))
+    while (!task->is_done && clock_wait(&worker.changed, &worker.lock, deadline))
         ;
-    bool is_done = job->is_done;
+    bool is_done = task->is_done;
     lock_release(&worker.lock, LOCK_LEAF);
     if (is_done) {
-        *reply = job->reply;
-        free(job);
+        *reply = task->reply;
+        free(task);
     }
     return is_done;
 }
 
-void worker_abandon(struct job *job)
+void worker_abandon(struct task *task)
 {
     lock_take(&worker.lock, LOCK_LEAF);
-    if (job->is_done)
-        free(job);
+    if (task->is_done)
+        free(task);
     else
-        job->is_abandoned = true;
+        task->is_abandoned = true;
     lock_release(&worker.lock, LOCK_LEAF);
     worker_wakeup_send();
 }

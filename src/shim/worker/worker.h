@@ -3,7 +3,7 @@
 
 #include "base/protocol.h"
 
-struct job;
+struct task;
 
 bool worker_start(void);
 
@@ -11,13 +11,13 @@ bool worker_start(void);
 void worker_signal_trim(void);
 
 // NULL if there is no worker or no memory.
-struct job *worker_submit(const struct request *request);
+struct task *worker_submit(const struct request *request);
 
-// Returns true with the reply once the job is done, and frees it.
-bool worker_collect(struct job *job, uint64_t deadline, struct reply *reply);
+// Returns true with the reply once the task is done, and frees it.
+bool worker_collect(struct task *task, uint64_t deadline, struct reply *reply);
 
-// Frees a job that has not been collected, now or when the worker has finished with it.
-void worker_abandon(struct job *job);
+// Frees a task that has not been collected, now or when the worker has finished with it.
+void worker_abandon(struct task *task);
 
 // At exit, before the driver tears itself down: lets an action finish, and starts no other but a wake.
 void worker_wind_down(void);
