@@ -46,11 +46,11 @@ class Model:
         with torch.cuda.stream(side):
             self.forward()
         torch.cuda.synchronize()
-        self.expected = self.forward().cpu()
-        self.expected_sums = self.sums()
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph, capture_error_mode="thread_local"):
             self.graph_output = self.forward()
+        self.expected = torch.stack([self.forward(), self.replay()]).cpu()
+        self.expected_sums = self.sums()
 
     def forward(self):
         state = self.input
@@ -81,7 +81,9 @@ class Steps:
         began = time.monotonic()
         output = self.model.replay() if is_graph else self.model.forward()
         self.longest_launch = max(self.longest_launch, time.monotonic() - began)
-        assert torch.equal(output.cpu(), self.model.expected), f"step {self.ended} gave another output"
+        assert torch.equal(output.cpu(), self.model.expected[is_graph]), (
+            f"step {self.ended} gave another output"
+        )
         output.zero_()
 
     def run(self):
