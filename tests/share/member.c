@@ -50,15 +50,15 @@ static void for_each_block(void (*function)(size_t index))
         function(i);
 }
 
+/* start [DEVICE]: the commands that follow are for that device. */
 static void start(void)
 {
-    CUresult result = cuDevicePrimaryCtxRetain(&context, 0);
-    if (!result) {
-        CHECK(cuCtxSetCurrent(context));
-        kernels = load_kernels();
-        /* On the host, so that a member without a model has nothing to move. */
+    CUresult result = model_use_device((CUdevice)arguments.first);
+    if (!result)
+        CHECK(cuCtxGetCurrent(&context));
+    /* On the host, so that a member without a model has nothing to move. */
+    if (!result && !scratch)
         CHECK(cuMemAllocHost((void **)&scratch, KIB));
-    }
     answer(result);
 }
 
@@ -66,6 +66,17 @@ static void start(void)
 static void take(void)
 {
     answer(model_grow(arguments.word, arguments.first * MIB, arguments.second * MIB));
+}
+
+/* take_afar SIZE DEVICE KIND: from the pool or by VMM, on another device than the current context's. */
+static void take_afar(void)
+{
+    const size_t size = arguments.first * MIB;
+    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .location = {CU_MEM_LOCATION_TYPE_DEVICE, (int)arguments.second}};
+    answer(strcmp(arguments.word, "pool") == 0
+               ? cuMemAllocFromPoolAsync(&(CUdeviceptr){0}, size, default_pool(properties.location.id), NULL)
+               : cuMemCreate(&(CUmemGenericAllocationHandle){0}, size, &properties, 0));
 }
 
 static void drop(void)
@@ -169,14 +180,14 @@ static void threads(void)
     say("ok");
 }
 
-/* Gives what is free by cuMemGetInfo, and by both versions of NVML's call. */
+/* free_memory [NVML_INDEX]: gives what is free by cuMemGetInfo, and by both versions of NVML's call. */
 static void free_memory(void)
 {
     nvml_device device;
     struct nvml_memory first;
     struct nvml_memory_v2 second = {.version = NVML_MEMORY_V2};
     EXPECT_EQ(FROM_NVML(nvmlInit_v2)(), NVML_OK);
-    EXPECT_EQ(FROM_NVML(nvmlDeviceGetHandleByIndex_v2)(0, &device), NVML_OK);
+    EXPECT_EQ(FROM_NVML(nvmlDeviceGetHandleByIndex_v2)((unsigned)arguments.first, &device), NVML_OK);
     EXPECT_EQ(FROM_NVML(nvmlDeviceGetMemoryInfo)(device, &first), NVML_OK);
     EXPECT_EQ(FROM_NVML(nvmlDeviceGetMemoryInfo_v2)(device, &second), NVML_OK);
     EXPECT_EQ(first.free + first.used, first.total);
@@ -315,31 +326,19 @@ static const struct command {
     const char *name;
     void (*run)(void);
 } commands[] = {
-    COMMAND(start),
-    COMMAND(take),
-    COMMAND(drop),
-    COMMAND(check),
-    COMMAND(change),
-    COMMAND(request),
-    COMMAND(array),
-    COMMAND(graph),
-    COMMAND(large_frame),
-    COMMAND(stack_limit),
-    COMMAND(streams),
-    COMMAND(idle_pool),
-    COMMAND(threads),
-    COMMAND(free_memory),
-    COMMAND(green_context),
-    COMMAND(begin_capture),
-    COMMAND(end_capture),
-    COMMAND(begin_kernel),
-    COMMAND(end_kernel),
-    COMMAND(busy),
-    COMMAND(steps),
-    COMMAND(rest),
-    COMMAND(pinned_copy),
-    COMMAND(fail_wait),
-    COMMAND(lose_descriptors),
+    COMMAND(start),         COMMAND(take),
+    COMMAND(take_afar),     COMMAND(drop),
+    COMMAND(check),         COMMAND(change),
+    COMMAND(request),       COMMAND(array),
+    COMMAND(graph),         COMMAND(large_frame),
+    COMMAND(stack_limit),   COMMAND(streams),
+    COMMAND(idle_pool),     COMMAND(threads),
+    COMMAND(free_memory),   COMMAND(green_context),
+    COMMAND(begin_capture), COMMAND(end_capture),
+    COMMAND(begin_kernel),  COMMAND(end_kernel),
+    COMMAND(busy),          COMMAND(steps),
+    COMMAND(rest),          COMMAND(pinned_copy),
+    COMMAND(fail_wait),     COMMAND(lose_descriptors),
     COMMAND(host_memory),
 };
 

@@ -21,7 +21,7 @@ CONTEXT_MIB = 526
 PATIENCE = 30
 NEVER = "1h"
 # Parts of struct entry in src/shim/room/entry.h.
-ENTRY = struct.Struct("552xQ12xI616xQ8xQQ")
+ENTRY = struct.Struct("552xQ12xI616xQ8xQ24xQ")
 Entry = namedtuple("Entry", "heartbeat flags idle_since turn_length can_trim")
 IS_COMPILING = 16
 
@@ -38,6 +38,15 @@ def variables(**options):
 
 def leave_free(lab, units):
     return fill_gpu(lab, units * unit_of(lab))
+
+
+def seeing(*gpus):
+    return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus))}
+
+
+def leave_free_on(lab, mib, *gpus):
+    for gpu in gpus:
+        lab.start("tracking/filler", mib, shim=False, env=seeing(gpu)).wait_stdout("full")
 
 
 class Member:

@@ -1,22 +1,52 @@
 #include "model.h"
 
-#include "resources.h"
-
 #include <string.h>
 #include <unistd.h>
 
 #define WORDS_IN_MIB (MIB / sizeof(uint32_t))
+
+static struct gpu {
+    CUcontext context;
+    struct kernels kernels;
+} gpus[8], *current = gpus;
 
 struct block {
     CUdeviceptr start;
     size_t size;
     uint32_t value; /* of its first MiB */
     const struct kind *kind;
+    const struct gpu *gpu;
 };
 
 struct kernels kernels;
 static struct block blocks[1024];
 static size_t block_count;
+
+CUresult model_use_device(CUdevice device)
+{
+    struct gpu *gpu = &gpus[device];
+    const bool is_new = !gpu->context;
+    CUresult result = is_new ? cuDevicePrimaryCtxRetain(&gpu->context, device) : CUDA_SUCCESS;
+    if (result)
+        return result;
+    CHECK(cuCtxSetCurrent(gpu->context));
+    if (is_new)
+        gpu->kernels = load_kernels();
+    current = gpu;
+    kernels = gpu->kernels;
+    return CUDA_SUCCESS;
+}
+
+static const struct block *enter_block(size_t index)
+{
+    CHECK(cuCtxPushCurrent(blocks[index].gpu->context));
+    return &blocks[index];
+}
+
+static void leave_block(void)
+{
+    CHECK(cuCtxPopCurrent(&(CUcontext){NULL}));
+}
 
 static CUresult allocate_plain(CUdeviceptr *start, size_t size)
 {
@@ -38,12 +68,14 @@ static CUresult allocate_mapped(CUdeviceptr *start, size_t size)
 {
     CUmemGenericAllocationHandle handle;
     CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                      .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE}};
+                                      .location = {CU_MEM_LOCATION_TYPE_DEVICE, (int)(current - gpus)}};
     CUresult result = cuMemCreate(&handle, size, &properties, 0);
     if (result)
         return result;
     CHECK(cuMemAddressReserve(start, size, 0, 0, 0));
-    map_allocation(*start, size, handle);
+    CHECK(cuMemMap(*start, size, 0, handle, 0));
+    CHECK(cuMemSetAccess(*start, size,
+                         &(CUmemAccessDesc){properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE}, 1));
     CHECK(cuMemRelease(handle));
     return CUDA_SUCCESS;
 }
@@ -78,8 +110,9 @@ static const struct kind {
 static void shrink_to(size_t count)
 {
     while (block_count > count) {
-        const struct block *block = &blocks[--block_count];
+        const struct block *block = enter_block(--block_count);
         block->kind->release(block);
+        leave_block();
     }
 }
 
@@ -87,7 +120,7 @@ static CUresult add_block(const struct kind *kind, size_t size)
 {
     EXPECT(block_count < COUNT_OF(blocks));
     struct block block = {
-        .size = size, .value = (uint32_t)getpid() << 16 | block_count << 8 | 1, .kind = kind};
+        .size = size, .value = (uint32_t)getpid() << 16 | block_count << 8 | 1, .kind = kind, .gpu = current};
     CUresult result = kind->allocate(&block.start, size);
     if (!result)
         blocks[block_count++] = block;
@@ -127,19 +160,23 @@ size_t model_block_count(void)
 
 void model_change_block(size_t index)
 {
-    CHECK(launch_add(&kernels, NULL, blocks[index].start, blocks[index].size / sizeof(uint32_t), 1));
+    const struct block *block = enter_block(index);
+    CHECK(launch_add(&block->gpu->kernels, NULL, block->start, block->size / sizeof(uint32_t), 1));
     blocks[index].value++;
+    leave_block();
 }
 
 void model_check_block(size_t index)
 {
-    const struct block *block = &blocks[index];
+    const struct block *block = enter_block(index);
     for (size_t mib = 0; mib < block->size / MIB; mib++)
         EXPECT_FILLED(block->start + mib * MIB, WORDS_IN_MIB, block->value + mib);
+    leave_block();
 }
 
 void model_check_end_of_block(size_t index)
 {
-    const struct block *block = &blocks[index];
+    const struct block *block = enter_block(index);
     EXPECT_FILLED(block->start + block->size - sizeof(uint32_t), 1, block->value + block->size / MIB - 1);
+    leave_block();
 }

@@ -4,7 +4,11 @@
 
 #include "support.h"
 
+/* Those of the current context. */
 extern struct kernels kernels;
+
+/* Makes that device's primary context the current one, in which the model grows from then on. */
+CUresult model_use_device(CUdevice device);
 
 /* The kinds are plain, pitch, pool and vmm. After a failure the model is as it was. */
 CUresult model_grow(const char *kind, size_t bytes, size_t block_size);

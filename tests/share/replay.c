@@ -8,6 +8,7 @@
  * Only memory is modelled: servers that run together don't slow each other. */
 #include "base/options.h"
 #include "base/units.h"
+#include "share/demand.h"
 #include "share/member.h"
 
 #include <inttypes.h>
@@ -22,7 +23,6 @@
 
 #define TICK MILLISECOND
 #define IDLE_TIME (200 * MILLISECOND)
-#define WAKE_MARGIN (32 * MIB)
 #define BEGINNING (100 * SECOND)
 
 enum {
@@ -32,6 +32,7 @@ enum {
     REQUESTS = WARM_UP + 240,
     REQUESTS_PER_SECOND = 4,
     GPU_ID = 1,
+    SLOT = GPU_SLOT(0),
 };
 
 static struct server {
@@ -109,8 +110,8 @@ static void publish(struct server *server)
     body->heartbeat = body->looked_at = now;
     if (server->yield.answer.asker)
         return;
-    body->held[SHARED_SLOT] = body->can_give = held_by(server);
-    body->can_move = server->present;
+    body->held[SLOT] = body->offers[SLOT].can_give = held_by(server);
+    body->offers[SLOT].can_move = server->present;
     body->size = server->context + server->memory;
     ladder_note_idleness(body, !server->is_awake || now >= server->busy_until + IDLE_TIME, now);
 }
@@ -118,7 +119,7 @@ static void publish(struct server *server)
 static void notify_next_in_line(const struct server *own)
 {
     struct neighbours neighbours = neighbours_of(own);
-    const struct entry *next = precedence_next_member(&neighbours);
+    const struct entry *next = precedence_next_member(&neighbours, GPU_ID);
     if (next)
         servers[next->body.stamp - 1].next_step = now;
 }
@@ -129,8 +130,8 @@ static void end_wake(struct server *server)
     server->is_awake = true;
     server->busy_until = now;
     member_begin_turn(&server->member, entry->body.queued_at[GPU_QUEUE], false, now);
-    entry->body.queued_at[GPU_QUEUE] = entry->body.wanted[SHARED_SLOT] = 0;
-    entry->head.resources[SHARED_SLOT].reserved = 0;
+    entry->body.queued_at[GPU_QUEUE] = entry->body.wanted[SLOT] = 0;
+    entry->head.resources[SLOT].reserved = 0;
     publish(server);
     member_rest(&server->member, true, now);
     notify_next_in_line(server);
@@ -159,14 +160,14 @@ static void gather(struct server *server)
     if (!lacked_by(server) || now < server->next_step)
         return;
     struct neighbours neighbours = neighbours_of(server);
-    const struct member_need need = {lacked_by(server), lacked_by(server) + WAKE_MARGIN,
+    const struct member_need need = {{{lacked_by(server), lacked_by(server) + WAKE_MARGIN, free_bytes()}},
                                      .could_give_back = true};
-    struct member_action action = member_step(&server->member, &need, free_bytes(), &neighbours);
+    struct member_action action = member_step(&server->member, &need, &neighbours);
     asks_open_until = server->member.state == SHARE_GATHERING ? now + 2 * TICK : asks_open_until;
-    take(server, action.bytes);
-    server->member.entry->body.wanted[SHARED_SLOT] = lacked_by(server);
+    take(server, action.bytes[0]);
+    server->member.entry->body.wanted[SLOT] = lacked_by(server);
     /* Until the last copy has ended. Its room is taken already. */
-    server->member.entry->head.resources[SHARED_SLOT].reserved = !lacked_by(server);
+    server->member.entry->head.resources[SLOT].reserved = !lacked_by(server);
     server->next_step = now + member_step_interval(&server->member);
 }
 
@@ -174,16 +175,16 @@ static bool begin_yield(struct server *server)
 {
     if (now > asks_open_until)
         return false;
-    const struct entry *asker;
     struct neighbours neighbours = neighbours_of(server);
-    const struct ask *ask = member_find_ask(server->member.entry, &neighbours, &asker);
-    if (!ask || now < server->copying_until)
+    const struct demand demand = demand_find(server->member.entry, &neighbours);
+    const struct entry *asker = demand.asker;
+    if (!asker || now < server->copying_until)
         return false;
-    bool is_refused = ask->step < ASK_BUSY_MEMORY && !server->member.entry->body.idle_since;
-    uint64_t pieces = (ask->bytes + PIECE - 1) / PIECE * PIECE;
+    bool is_refused = !demand.is_of_busy && !server->member.entry->body.idle_since;
+    uint64_t pieces = (demand.bytes[0] + PIECE - 1) / PIECE * PIECE;
     server->yield.answer = (struct answered_ask){asker->body.stamp, asker->body.ask_serial, 0};
     server->yield.left = is_refused ? 0 : smaller(server->present, pieces);
-    server->yield.takes_context = !is_refused && ask_takes_context(ask);
+    server->yield.takes_context = !is_refused && demand.takes_context;
     server->yield.begins = is_refused ? now : larger(now, server->busy_until) + YIELD_TIME;
     server->yield.ends = server->yield.begins + (server->yield.takes_context ? CHECKPOINT_TIME : 0);
     server->is_awake &= is_refused;
@@ -220,7 +221,7 @@ static void run(struct server *server)
 {
     struct arrival *request = first_waiting_for(server);
     bool has_work = request || !server->weight;
-    if (server->member.entry->head.resources[SHARED_SLOT].reserved && now >= server->copying_until)
+    if (server->member.entry->head.resources[SLOT].reserved && now >= server->copying_until)
         end_wake(server);
     if (server->yield.answer.asker || begin_yield(server)) {
         go_on_yielding(server);
@@ -252,7 +253,7 @@ static void read_fleet(void)
         server->has_context = free_bytes() >= server->context;
         server->member = (struct member){&entries[server_count], .set_turn = UINT64_MAX};
         struct entry *entry = server->member.entry;
-        entry->head.resources[SHARED_SLOT].id = GPU_ID;
+        entry->head.resources[SLOT].id = GPU_ID;
         entry->body = (struct entry_body){.stamp = server_count + 1,
                                           .flags = MEMBER_SHARES,
                                           .priority = priority,

@@ -1,9 +1,11 @@
 // The policy of sharing, a step at a time, on a made-up clock.
 #include "base/options.h"
 #include "base/units.h"
+#include "share/demand.h"
 #include "share/member.h"
 #include "unit.h"
 
+#define SLOT GPU_SLOT(0)
 #define CONTEXT (512 * MIB)
 
 static struct scene {
@@ -11,7 +13,6 @@ static struct scene {
     struct member member;
     struct neighbours neighbours;
     struct member_need need;
-    uint64_t free_bytes;
 } scene;
 
 static struct entry entry_of(uint64_t stamp, enum priority priority)
@@ -19,7 +20,7 @@ static struct entry entry_of(uint64_t stamp, enum priority priority)
     struct entry entry = {.body = {.stamp = stamp, .flags = MEMBER_SHARES, .priority = priority}};
     entry.body.set_priority = priority;
     entry.body.heartbeat = entry.body.looked_at = scene.neighbours.read_at;
-    entry.head.resources[SHARED_SLOT].id = 1;
+    entry.head.resources[SLOT].id = 1;
     return entry;
 }
 
@@ -27,7 +28,7 @@ static void need(uint64_t bytes, enum priority priority)
 {
     scene = (struct scene){.member = {&scene.own, .set_turn = UINT64_MAX},
                            .neighbours = {scene.others, scene.others, 1000 * SECOND},
-                           .need = {bytes, bytes, .could_give_back = true}};
+                           .need = {{{bytes, bytes, 0}}, .could_give_back = true}};
     scene.own = entry_of(100, priority);
 }
 
@@ -35,8 +36,8 @@ static struct entry_body *add_busy(uint64_t memory, enum priority priority)
 {
     struct entry *entry = scene.neighbours.end++;
     *entry = entry_of((uint64_t)(scene.neighbours.end - scene.others), priority);
-    entry->body.can_move = memory;
-    entry->body.size = entry->body.held[SHARED_SLOT] = entry->body.can_give = memory + CONTEXT;
+    entry->body.offers[SLOT].can_move = memory;
+    entry->body.size = entry->body.held[SLOT] = entry->body.offers[SLOT].can_give = memory + CONTEXT;
     entry->body.turn_began = scene.neighbours.read_at;
     return &entry->body;
 }
@@ -51,7 +52,7 @@ static struct entry_body *add_idle(uint64_t memory, enum priority priority)
 static struct entry_body *add_waiter(uint64_t wanted, uint64_t waited, enum member_flag flag)
 {
     struct entry_body *body = add_idle(0, PRIORITY_NORMAL);
-    body->wanted[SHARED_SLOT] = wanted;
+    body->wanted[SLOT] = wanted;
     body->queued_at[GPU_QUEUE] = scene.neighbours.read_at - waited;
     body->flags |= flag;
     return body;
@@ -68,8 +69,7 @@ static void pass_time(uint64_t time, bool do_workers_look)
 
 static struct member_action step(enum member_state expected)
 {
-    struct member_action action =
-        member_step(&scene.member, &scene.need, scene.free_bytes, &scene.neighbours);
+    struct member_action action = member_step(&scene.member, &scene.need, &scene.neighbours);
     assert_int_equal(scene.member.state, expected);
     return action;
 }
@@ -138,14 +138,14 @@ UNIT_TEST(as_few_contexts_as_will_do_leave_together)
     assert_int_equal(asked_of(second).step, ASK_IDLE_CONTEXT);
     assert_int_equal(asked_of(third).step, ASK_IDLE_MEMORY);
     // Their checkpoints need some of what appears.
-    scene.free_bytes = GIB;
-    assert_int_equal(step(SHARE_GATHERING).bytes, 0);
+    scene.need.on[0].free_bytes = GIB;
+    assert_int_equal(step(SHARE_GATHERING).bytes[0], 0);
 }
 
 UNIT_TEST(no_context_leaves_for_a_margin)
 {
     need(GIB, PRIORITY_NORMAL);
-    scene.need.wanted += 32 * MIB;
+    scene.need.on[0].wanted += 32 * MIB;
     struct entry_body *holder = add_idle(GIB, PRIORITY_NORMAL);
     step(SHARE_GATHERING);
     assert_int_equal(asked_of(holder).step, ASK_IDLE_MEMORY);
@@ -167,7 +167,7 @@ UNIT_TEST(a_small_need_passes_a_large_one_but_not_for_ever)
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         need(cases[i].bytes, cases[i].priority);
-        scene.free_bytes = 5 * GIB;
+        scene.need.on[0].free_bytes = 5 * GIB;
         add_waiter(16 * GIB, cases[i].waited, cases[i].flag);
         step(cases[i].expected);
     }
@@ -212,14 +212,14 @@ UNIT_TEST(a_yield_may_take_long_only_while_room_appears)
 {
     need(8 * GIB, PRIORITY_NORMAL);
     add_idle(8 * GIB, PRIORITY_NORMAL)->flags |= MEMBER_IS_YIELDING;
-    for (; scene.free_bytes < 4 * GIB; scene.free_bytes += GIB) {
+    for (; scene.need.on[0].free_bytes < 4 * GIB; scene.need.on[0].free_bytes += GIB) {
         step(SHARE_GATHERING);
         pass_time(20 * SECOND, false);
     }
     step(SHARE_GATHERING);
     pass_time(30 * SECOND, false);
     step(SHARE_BLOCKED);
-    scene.free_bytes = 8 * GIB;
+    scene.need.on[0].free_bytes = 8 * GIB;
     step(SHARE_HAS_ROOM);
 }
 
@@ -227,9 +227,9 @@ UNIT_TEST(the_wait_for_a_wake_that_hangs_has_a_deadline)
 {
     for (int is_ahead = 0; is_ahead < 2; is_ahead++) {
         need(4 * GIB, PRIORITY_HIGH);
-        scene.free_bytes = 4 * GIB;
+        scene.need.on[0].free_bytes = 4 * GIB;
         add_waiter(4 * GIB + MIB, SECOND, MEMBER_GATHERS)->priority = is_ahead ? PRIORITY_HIGH : PRIORITY_LOW;
-        scene.others[0].head.resources[SHARED_SLOT].reserved = 4 * GIB;
+        scene.others[0].head.resources[SLOT].reserved = 4 * GIB;
         step(is_ahead ? SHARE_IN_LINE : SHARE_AWAITING_WAKE);
         pass_time(30 * SECOND, false);
         step(SHARE_BLOCKED);
@@ -267,9 +267,9 @@ UNIT_TEST(the_hosts_spare_memory_is_promised_once)
         struct entry_body *holder = add_idle(8 * GIB, PRIORITY_NORMAL);
         holder->host_room = holder->host_spare = 10 * GIB;
     }
-    assert_int_equal(ladder_obtainable(&scene.neighbours, 1, PRIORITY_NORMAL, 0), 10 * GIB);
+    assert_int_equal(ladder_obtainable(&scene.neighbours, 1, PRIORITY_NORMAL, 0, 0), 10 * GIB);
     scene.others[0].body.host_room_kept = 8 * GIB;
-    assert_int_equal(ladder_obtainable(&scene.neighbours, 1, PRIORITY_NORMAL, 0), 18 * GIB);
+    assert_int_equal(ladder_obtainable(&scene.neighbours, 1, PRIORITY_NORMAL, 0, 0), 18 * GIB);
 }
 
 UNIT_TEST(higher_priorities_count_as_far_as_we_could_give_back)
@@ -277,18 +277,152 @@ UNIT_TEST(higher_priorities_count_as_far_as_we_could_give_back)
     need(0, PRIORITY_LOW);
     struct entry_body *holder = add_idle(8 * GIB, PRIORITY_NORMAL);
     holder->host_room = holder->host_spare = 8 * GIB;
-    assert_int_equal(ladder_obtainable(&scene.neighbours, 1, PRIORITY_LOW, GIB), GIB);
-    assert_int_equal(ladder_obtainable(&scene.neighbours, 1, PRIORITY_LOW, 64 * GIB), 8 * GIB);
+    assert_int_equal(ladder_obtainable(&scene.neighbours, 1, PRIORITY_LOW, GIB, 0), GIB);
+    assert_int_equal(ladder_obtainable(&scene.neighbours, 1, PRIORITY_LOW, 64 * GIB, 0), 8 * GIB);
 }
 
 UNIT_TEST(a_wake_that_keeps_failing_lets_others_pass)
 {
     need(GIB, PRIORITY_NORMAL);
-    scene.free_bytes = GIB;
+    scene.need.on[0].free_bytes = GIB;
     step(SHARE_HAS_ROOM);
     pass_time(30 * SECOND, true);
     assert_int_equal(step(SHARE_BLOCKED).kind, STEP_RESERVE);
     assert_true(scene.own.body.flags & MEMBER_IS_BLOCKED);
+}
+
+static struct entry *entry_with(struct entry_body *body)
+{
+    return (struct entry *)((char *)body - offsetof(struct entry, body));
+}
+
+// It is our second GPU, and the only one of the others that are moved to it.
+static void need_on_second_gpu(uint64_t bytes)
+{
+    scene.own.head.resources[GPU_SLOT(1)].id = 2;
+    scene.need.on[1] = (struct gpu_need){bytes, bytes, 0};
+}
+
+static struct entry_body *on_second_gpu(struct entry_body *body)
+{
+    entry_with(body)->head.resources[SLOT].id = 2;
+    return body;
+}
+
+UNIT_TEST(nothing_is_asked_or_taken_until_every_gpu_can_be_had)
+{
+    need(2 * GIB, PRIORITY_NORMAL);
+    need_on_second_gpu(3 * GIB);
+    scene.need.on[0].free_bytes = GIB;
+    struct entry_body *idle = add_idle(4 * GIB, PRIORITY_NORMAL);
+    struct entry_body *busy = on_second_gpu(add_busy(4 * GIB, PRIORITY_NORMAL));
+    struct member_action action = step(SHARE_AWAITING_TURN);
+    assert_int_equal(action.device, 1);
+    assert_false(action.bytes[0] || asked_of(idle).of);
+    pass_time(2 * SECOND, true);
+    assert_true(step(SHARE_GATHERING).bytes[0]);
+    assert_int_equal(asked_of(idle).bytes, GIB);
+    assert_int_equal(asked_of(busy).bytes, 3 * GIB);
+
+    struct demand demand = demand_find(
+        entry_with(busy), &(struct neighbours){&scene.own, &scene.own + 1, scene.own.body.heartbeat});
+    assert_int_equal(demand.bytes[0], 3 * GIB);
+    assert_int_equal(demand.bytes[1], 0);
+}
+
+UNIT_TEST(one_that_waits_for_another_gpu_keeps_this_one_only_against_later_comers)
+{
+    for (int is_ahead = 0; is_ahead < 2; is_ahead++) {
+        need(4 * GIB, is_ahead ? PRIORITY_NORMAL : PRIORITY_HIGH);
+        struct entry_body *waiter = add_idle(4 * GIB, PRIORITY_NORMAL);
+        entry_with(waiter)->head.resources[GPU_SLOT(1)].id = 2;
+        waiter->wanted[GPU_SLOT(1)] = 4 * GIB;
+        waiter->queued_at[GPU_QUEUE] = scene.neighbours.read_at - SECOND;
+        step(is_ahead ? SHARE_AWAITING_TURN : SHARE_GATHERING);
+    }
+    need(4 * GIB, PRIORITY_NORMAL);
+    on_second_gpu(add_waiter(4 * GIB, SECOND, MEMBER_GATHERS));
+    add_idle(4 * GIB, PRIORITY_NORMAL);
+    step(SHARE_GATHERING);
+}
+
+UNIT_TEST(a_restore_asks_on_one_gpu_though_another_has_no_room)
+{
+    need(GIB, PRIORITY_NORMAL);
+    need_on_second_gpu(GIB);
+    scene.need.is_restoring = true;
+    struct entry_body *holder = add_idle(4 * GIB, PRIORITY_NORMAL);
+    step(SHARE_GATHERING);
+    assert_true(asked_of(holder).of);
+}
+
+UNIT_TEST(a_job_is_busy_while_any_rank_is_and_an_ask_of_one_stops_all)
+{
+    need(GIB, PRIORITY_NORMAL);
+    struct entry_body *near = add_idle(GIB, PRIORITY_NORMAL),
+                      *far = on_second_gpu(add_busy(GIB, PRIORITY_NORMAL));
+    near->job = far->job = 7;
+    step(SHARE_AWAITING_TURN);
+    pass_time(2 * SECOND, true);
+    step(SHARE_GATHERING);
+    assert_int_equal(asked_of(near).step, ASK_BUSY_MEMORY);
+
+    struct entry seen_by_far[] = {scene.own, *entry_with(near)};
+    seen_by_far[0].body.heartbeat = scene.neighbours.read_at;
+    struct demand demand = demand_find(
+        entry_with(far), &(struct neighbours){seen_by_far, END_OF(seen_by_far), scene.neighbours.read_at});
+    assert_true(demand.asker && !demand.is_trim && !demand.bytes[0]);
+}
+
+// We are a rank that sleeps, and so is this one.
+static struct entry_body *add_waking_rank(uint64_t wanted, enum member_state outlook)
+{
+    struct entry_body *rank = add_waiter(wanted, 0, MEMBER_SLEEPS);
+    rank->stamp += scene.own.body.stamp;
+    rank->outlook = outlook;
+    rank->job = scene.own.body.job = 7;
+    scene.own.body.flags |= MEMBER_SLEEPS;
+    return rank;
+}
+
+UNIT_TEST(the_first_rank_on_a_gpu_asks_for_all_and_never_of_its_own_job)
+{
+    need(2 * GIB, PRIORITY_NORMAL);
+    struct entry_body *rank = add_waking_rank(3 * GIB, SHARE_GATHERING);
+    rank->offers[SLOT].can_move = rank->offers[SLOT].can_give = 8 * GIB;
+    struct entry_body *holder = add_idle(8 * GIB, PRIORITY_HIGH);
+    step(SHARE_GATHERING);
+    assert_int_equal(asked_of(holder).bytes, 5 * GIB);
+    assert_false(asked_of(rank).of);
+}
+
+UNIT_TEST(a_rank_asks_only_when_the_others_can_have_their_room_or_are_stopped)
+{
+    need(4 * GIB, PRIORITY_NORMAL);
+    struct entry_body *rank = on_second_gpu(add_waking_rank(4 * GIB, SHARE_AWAITING_TURN));
+    uint64_t place = rank->queued_at[GPU_QUEUE] -= SECOND;
+    struct entry_body *holder = add_idle(4 * GIB, PRIORITY_NORMAL);
+    step(SHARE_AWAITING_TURN);
+    assert_int_equal(scene.own.body.queued_at[GPU_QUEUE], place);
+    rank->outlook = SHARE_BLOCKED;
+    assert_int_equal(step(SHARE_BLOCKED).reason, REASON_RANK_WAITS);
+    assert_int_equal(scene.own.body.outlook, SHARE_GATHERING);
+    assert_false(asked_of(holder).of);
+    rank->heartbeat -= 4 * SECOND;
+    step(SHARE_GATHERING);
+    assert_true(asked_of(holder).of);
+}
+
+UNIT_TEST(no_rank_opens_its_gate_before_all_are_back)
+{
+    need(0, PRIORITY_NORMAL);
+    struct entry_body *rank = add_waking_rank(GIB, SHARE_GATHERING);
+    scene.own.body.flags |= MEMBER_IS_BACK;
+    assert_false(ranks_allow_opening(&scene.own, &scene.neighbours));
+    rank->flags |= MEMBER_IS_BACK;
+    assert_true(ranks_allow_opening(&scene.own, &scene.neighbours));
+    rank->flags = MEMBER_SHARES | MEMBER_IS_YIELDING;
+    assert_false(ranks_allow_opening(&scene.own, &scene.neighbours));
 }
 
 int main(void)
@@ -311,6 +445,13 @@ int main(void)
         cmocka_unit_test(the_hosts_spare_memory_is_promised_once),
         cmocka_unit_test(higher_priorities_count_as_far_as_we_could_give_back),
         cmocka_unit_test(a_wake_that_keeps_failing_lets_others_pass),
+        cmocka_unit_test(nothing_is_asked_or_taken_until_every_gpu_can_be_had),
+        cmocka_unit_test(one_that_waits_for_another_gpu_keeps_this_one_only_against_later_comers),
+        cmocka_unit_test(a_restore_asks_on_one_gpu_though_another_has_no_room),
+        cmocka_unit_test(a_job_is_busy_while_any_rank_is_and_an_ask_of_one_stops_all),
+        cmocka_unit_test(the_first_rank_on_a_gpu_asks_for_all_and_never_of_its_own_job),
+        cmocka_unit_test(a_rank_asks_only_when_the_others_can_have_their_room_or_are_stopped),
+        cmocka_unit_test(no_rank_opens_its_gate_before_all_are_back),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

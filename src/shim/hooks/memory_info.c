@@ -28,12 +28,14 @@ CUresult hook_memory_info(size_t *free_bytes, size_t *total_bytes)
     CUresult result = REAL(hook_memory_info)(&free_now, &total);
     if (result)
         return result;
-    struct context *context = pools_next(0) || limit_is_set() ? track_current_context() : NULL;
+    struct context *context =
+        pools_next(0) || limit_is_set() || membership_is_active() ? track_current_context() : NULL;
+    int device = context ? context->device : -1;
     if (context)
-        free_now += releasable_pool_bytes(context->device, true);
+        free_now += releasable_pool_bytes(device, true);
     // A neighbour's figures can be behind what it has just freed.
-    free_now = smaller(free_now + membership_obtainable(), total);
-    limit_apply(context ? context->device : -1, true, &free_now, &total);
+    free_now = smaller(free_now + membership_obtainable(device), total);
+    limit_apply(device, true, &free_now, &total);
     tell(free_now, total, free_bytes, total_bytes);
     return result;
 }
@@ -41,10 +43,12 @@ CUresult hook_memory_info(size_t *free_bytes, size_t *total_bytes)
 ASLEEP_HANDLER(asleep_memory_info)
 {
     size_t free_now, total;
-    if (!answer_memory_info(&free_now, &total, membership_obtainable(), result))
+    const struct context *context = contexts_find(driver_current_context());
+    int device = context ? context->device : -1;
+    if (!answer_memory_info(&free_now, &total, membership_obtainable(device), result))
         return false;
     if (!*result) {
-        limit_apply(contexts_find(driver_current_context())->device, false, &free_now, &total);
+        limit_apply(device, false, &free_now, &total);
         tell(free_now, total, (size_t *)arguments[0], (size_t *)arguments[1]);
     }
     return true;

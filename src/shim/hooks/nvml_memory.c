@@ -11,21 +11,16 @@
 
 #include <string.h>
 
-static bool counts_obtainable(nvml_device device)
-{
-    unsigned index;
-    return membership_is_active() && options.share_free == SHARE_FREE_OBTAINABLE &&
-           nvml_index_of(device, &index) && index == membership_nvml_index();
-}
-
 static void adjust_figures(nvml_device device, struct nvml_memory *memory)
 {
-    uint64_t usable = memory->free + memory->used, free_now = memory->free, total = memory->total;
-    if (counts_obtainable(device))
-        free_now = subtract_or_zero(smaller(free_now + membership_obtainable(), usable),
-                                    wake_memory_published_need());
     // The process may be asleep, or not have started CUDA.
-    limit_apply(gate_hooks_are_enabled() ? nvml_cuda_device(device) : -1, false, &free_now, &total);
+    int ordinal = gate_hooks_are_enabled() ? nvml_cuda_device(device) : -1;
+    uint64_t usable = memory->free + memory->used, free_now = memory->free, total = memory->total;
+    if (membership_is_active() && options.share_free == SHARE_FREE_OBTAINABLE && ordinal >= 0 &&
+        ordinal < membership_gpu_count())
+        free_now = subtract_or_zero(smaller(free_now + membership_obtainable(ordinal), usable),
+                                    wake_memory_published_need(ordinal));
+    limit_apply(ordinal, false, &free_now, &total);
     *memory = (struct nvml_memory){total, free_now, smaller(usable, total) - free_now};
 }
 

@@ -5,13 +5,13 @@
 #include "reclaim/limit.h"
 #include "share/finding_room.h"
 
-// Makes a call that takes `size` bytes, and again for as long as room can be found for it. Gives its last
-// result. The process may sleep between two attempts, so hold no lock, and after an error make no call to the
-// driver.
-#define RETRY_WITH_ROOM(size, call)                                                                          \
+// Makes a call that takes `size` bytes on a device, and again for as long as room can be found for it. Gives
+// its last result. The process may sleep between two attempts, so hold no lock, and after an error make no
+// call to the driver.
+#define RETRY_WITH_ROOM_ON(device, size, call)                                                               \
     __extension__({                                                                                          \
-        struct attempts attempts_ = {(size), 0, 0, 0};                                                       \
-        CUresult result_ = SELDOM(__atomic_load_n(&membership_promised, __ATOMIC_RELAXED))                   \
+        struct attempts attempts_ = {(device), (size), 0, 0, 0};                                             \
+        CUresult result_ = SELDOM(__atomic_load_n(&membership_has_promises, __ATOMIC_RELAXED))               \
                                ? finding_room_honour_promises(&attempts_)                                    \
                                : CUDA_SUCCESS;                                                               \
         while (!result_ && SELDOM((result_ = (call)) == CUDA_ERROR_OUT_OF_MEMORY))                           \
@@ -20,6 +20,9 @@
             finding_room_end();                                                                              \
         result_;                                                                                             \
     })
+
+// The same in the current context.
+#define RETRY_WITH_ROOM(size, call) RETRY_WITH_ROOM_ON(-1, size, call)
 
 // Gives the result of a call that takes memory in the current context, or refuses it. track_allocation must
 // follow.

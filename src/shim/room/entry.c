@@ -63,11 +63,11 @@ bool entry_decode(const char *bytes, size_t size, struct entry *entry)
         limit(&entry->head.resources[slot].reserved);
         limit(&entry->body.wanted[slot]);
         limit(&entry->body.held[slot]);
+        limit(&entry->body.offers[slot].can_trim);
+        limit(&entry->body.offers[slot].can_move);
+        limit(&entry->body.offers[slot].can_give);
     }
     limit(&entry->body.turn_length);
-    limit(&entry->body.can_trim);
-    limit(&entry->body.can_move);
-    limit(&entry->body.can_give);
     limit(&entry->body.use);
     limit(&entry->body.host_room);
     limit(&entry->body.host_room_kept);
@@ -87,13 +87,19 @@ bool entry_is_silent(const struct entry *entry, uint64_t now)
     return (now > heard ? now - heard : heard - now) > SILENCE_LIMIT;
 }
 
+static bool has_reserved_gpu(const struct entry *entry)
+{
+    for (int device = 0; device < ENTRY_GPUS; device++)
+        if (entry->head.resources[GPU_SLOT(device)].reserved)
+            return true;
+    return false;
+}
+
 bool entry_is_deaf(const struct entry *entry, uint64_t now)
 {
     uint32_t flags = entry->body.flags;
-    bool has_excuse =
-        flags & (MEMBER_IS_YIELDING | MEMBER_IS_COMPILING) || entry->head.resources[SHARED_SLOT].reserved;
-    return flags & MEMBER_SHARES && !has_excuse &&
-           subtract_or_zero(now, entry->body.looked_at) > DEAFNESS_LIMIT;
+    return flags & MEMBER_SHARES && subtract_or_zero(now, entry->body.looked_at) > DEAFNESS_LIMIT &&
+           !(flags & (MEMBER_IS_YIELDING | MEMBER_IS_COMPILING)) && !has_reserved_gpu(entry);
 }
 
 const struct entry *entry_with_stamp(const struct neighbours *neighbours, uint64_t stamp)
@@ -106,7 +112,15 @@ const struct entry *entry_with_stamp(const struct neighbours *neighbours, uint64
 
 bool entry_shares(const struct entry *entry, uint64_t id)
 {
-    return entry->body.flags & MEMBER_SHARES && entry_gpu_id(entry) == id;
+    return entry->body.flags & MEMBER_SHARES && entry_find(entry, id) > HOST_SLOT;
+}
+
+bool entry_shares_with(const struct entry *entry, const struct entry *own)
+{
+    for (int device = 0; device < ENTRY_GPUS; device++)
+        if (entry_shares(entry, entry_gpu_id(own, device)))
+            return true;
+    return false;
 }
 
 int entry_find(const struct entry *entry, uint64_t id)

@@ -13,11 +13,15 @@
 enum {
     ENTRY_VERSION = 3,
     ENTRY_SIZE = 4096,
-    ENTRY_RESOURCES = 33, // the host's memory, and then GPUs by their CUDA ordinals
-    ENTRY_ASKS = 16,
+    ENTRY_GPUS = 32,
+    ENTRY_RESOURCES = 1 + ENTRY_GPUS,
+    ENTRY_ASKS = 32,
     HOST_SLOT = 0,
-    SHARED_SLOT = 1, // a member that shares sees one GPU
+    SHARED_SLOT = 1,
 };
+
+// Each process lists the GPUs by its own CUDA ordinals, so in another's entry a GPU is found by its id.
+#define GPU_SLOT(device) ((device) + 1)
 
 enum queue {
     HOST_QUEUE,
@@ -49,7 +53,12 @@ enum member_flag {
     MEMBER_AWAITS_TURN = 64,
     MEMBER_NEEDS_LITTLE = 128,
     MEMBER_IS_YIELDING = 256,
+    MEMBER_SLEEPS = 512,
+    MEMBER_STAYS = 1024,     // it can't yield, and so neither can its job
+    MEMBER_IS_CALLED = 2048, // it has a reason of its own to wake, so the other ranks wake too
+    MEMBER_IS_BACK = 4096,   // it has all of its memory, and waits only for the other ranks
     MEMBER_STATE_FLAGS = MEMBER_GATHERS | MEMBER_IS_BLOCKED | MEMBER_AWAITS_TURN,
+    MEMBER_QUEUE_FLAGS = MEMBER_STATE_FLAGS | MEMBER_NEEDS_LITTLE | MEMBER_IS_CALLED | MEMBER_IS_BACK,
 };
 
 // What one member asks of another, from the gentlest.
@@ -63,7 +72,8 @@ enum ask_step {
 };
 
 struct ask {
-    uint64_t of; // a stamp, or 0
+    uint64_t of;  // a stamp, or 0
+    uint64_t gpu; // its id
     uint64_t bytes;
     uint64_t step;
 };
@@ -86,16 +96,19 @@ struct entry_body {
     uint64_t held[ENTRY_RESOURCES];
     uint32_t priority;
 
-    // The rest is about the one GPU of a member that shares.
+    // The rest is about a member that shares.
     uint32_t set_priority; // before any promotion
     uint64_t idle_since;   // 0 while it is busy
     uint64_t turn_began, turn_length;
-    uint64_t can_trim, can_move, can_give; // each includes the one before; the last includes its context
-    uint64_t turn_ticket;                  // the place in the queue that won the turn
-    uint64_t looked_at;                    // when its worker last read the entries
+    // Each includes the one before, and the last includes its contexts.
+    struct offer {
+        uint64_t can_trim, can_move, can_give;
+    } offers[ENTRY_RESOURCES];
+    uint64_t turn_ticket; // the place in the queue that won the turn
+    uint64_t looked_at;   // when its worker last read the entries
     uint64_t busy_since;
     uint64_t use;  // how long it has lately been busy
-    uint64_t size; // with all that has left the GPU
+    uint64_t size; // on all GPUs, with all that has left them
     // How much more could leave without overfilling the host, the part of that which is set aside for it, and
     // what the host has to spare for all members together.
     uint64_t host_room, host_room_kept, host_spare;
@@ -108,7 +121,8 @@ struct entry_body {
     // When its figures were last known to be right. It is kept up only while another member is blocked.
     uint64_t confirmed_at;
 
-    uint64_t job; // the same in all ranks of a job, and 0 for a process that is alone
+    uint64_t job;     // the same in all ranks of a job, and 0 for a process that is alone
+    uint64_t outlook; // the state in which it would wait for room, if it were the only rank
     // How ranks find each other and stop together. Any value is safe.
     struct rank_note {
         uint64_t ties[32];
@@ -143,13 +157,20 @@ bool entry_is_silent(const struct entry *entry, uint64_t now);
 // Whether it is a member whose worker has stopped reading the entries, with no long job to excuse that.
 bool entry_is_deaf(const struct entry *entry, uint64_t now);
 
-static inline uint64_t entry_gpu_id(const struct entry *member)
+static inline uint64_t entry_gpu_id(const struct entry *entry, int device)
 {
-    return member->head.resources[SHARED_SLOT].id;
+    return entry->head.resources[GPU_SLOT(device)].id;
 }
 
-// Whether it shares this GPU with us.
+// Whether it is a member that sees this GPU.
 bool entry_shares(const struct entry *entry, uint64_t id);
+// The same for any of our GPUs.
+bool entry_shares_with(const struct entry *entry, const struct entry *own);
+
+static inline bool entry_is_of_job(const struct entry *entry, const struct entry_body *rank)
+{
+    return rank->job && entry->body.job == rank->job;
+}
 
 // The entry's slot for a resource, or -1.
 int entry_find(const struct entry *entry, uint64_t id);

@@ -105,6 +105,13 @@ void notices_send_to_busy(const struct neighbours *neighbours, uint64_t id)
             notices_send(other);
 }
 
+void notices_send_to_job(const struct neighbours *neighbours, const struct entry_body *rank)
+{
+    FOR_EACH_NEIGHBOUR (other, neighbours)
+        if (entry_is_of_job(other, rank) && other->body.flags & MEMBER_SHARES)
+            notices_send(other);
+}
+
 void notices_disown(void)
 {
     descriptor_close(&notices.pipe);

@@ -14,6 +14,8 @@ void notices_send(const struct entry *member);
 // To each member on this GPU that is not idle. Each reads every entry, so telling all would make a
 // switch cost the square of their number.
 void notices_send_to_busy(const struct neighbours *neighbours, uint64_t id);
+// To each member that is of this rank's job.
+void notices_send_to_job(const struct neighbours *neighbours, const struct entry_body *rank);
 
 // In a forked child.
 void notices_disown(void);

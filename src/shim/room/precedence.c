@@ -32,16 +32,23 @@ static bool passes_for_nothing(const struct entry_body *own, const struct entry_
            (other->flags & (MEMBER_NEEDS_LITTLE | MEMBER_AWAITS_TURN)) == MEMBER_AWAITS_TURN;
 }
 
+bool precedence_is_ahead(const struct entry *other, const struct entry_body *own, uint64_t now)
+{
+    return other->body.flags & MEMBER_SHARES && is_waiting(other, GPU_QUEUE, now) &&
+           goes_before(&other->body, own, GPU_QUEUE) && !passes_for_nothing(own, &other->body);
+}
+
 // `obtainable` is what would be free if all of the others slept.
 static bool defers_to(const struct entry_body *own, const struct entry *other, int slot, uint64_t free_bytes,
                       uint64_t obtainable, uint64_t now)
 {
     enum queue queue = queue_of(slot);
+    if (queue == GPU_QUEUE && own->flags & other->body.flags & MEMBER_SHARES)
+        return precedence_is_ahead(other, own, now);
     if (!is_waiting(other, queue, now) || !goes_before(&other->body, own, queue))
         return false;
     if (queue == GPU_QUEUE && own->flags & MEMBER_SHARES)
-        return other->body.flags & MEMBER_SHARES ? !passes_for_nothing(own, &other->body)
-                                                 : other->body.wanted[slot] <= free_bytes;
+        return other->body.wanted[slot] <= free_bytes;
     // One that would not fit even then must not hold up the rest.
     return other->body.wanted[slot] <= obtainable - other->body.held[slot] &&
            now - own->queued_at[queue] <= LONGEST_DEFERENCE;
@@ -89,11 +96,12 @@ struct precedence precedence_over(const struct entry_body *own, const struct nei
     return precedence;
 }
 
-const struct entry *precedence_next_member(const struct neighbours *neighbours)
+const struct entry *precedence_next_member(const struct neighbours *neighbours, uint64_t id)
 {
     const struct entry *next = NULL;
     FOR_EACH_NEIGHBOUR (other, neighbours)
-        if (other->body.flags & MEMBER_SHARES && is_waiting(other, GPU_QUEUE, neighbours->read_at) &&
+        if (entry_shares(other, id) && other->body.wanted[entry_find(other, id)] &&
+            is_waiting(other, GPU_QUEUE, neighbours->read_at) &&
             (!next || goes_before(&other->body, &next->body, GPU_QUEUE)))
             next = other;
     return next;

@@ -22,5 +22,9 @@ struct precedence precedence_over(const struct entry_body *own, const struct nei
 uint64_t precedence_reserved_by(const struct entry *other, int slot, const struct entry_body *own,
                                 uint64_t now);
 
-// The member that is to have the GPU next, or NULL.
-const struct entry *precedence_next_member(const struct neighbours *neighbours);
+// Whether it is a member that waits for room on any GPU, and is to be served before us. All GPUs have this
+// one order, so two that want each other's GPUs never wait for each other.
+bool precedence_is_ahead(const struct entry *other, const struct entry_body *own, uint64_t now);
+
+// The member that is to have this GPU next, or NULL.
+const struct entry *precedence_next_member(const struct neighbours *neighbours, uint64_t id);

@@ -60,7 +60,8 @@ static struct result publish_and_check(const struct need *needs, size_t count, b
         result = needs[i].bytes ? check_need(&neighbours, &needs[i]) : result;
     // Their allocations leave it alone once they know.
     for (size_t i = 0; reserves && i < count && is_done(&result); i++)
-        notices_send_to_busy(&neighbours, needs[i].id);
+        if (needs[i].bytes)
+            notices_send_to_busy(&neighbours, needs[i].id);
     entries_free(&neighbours);
     return result;
 }
@@ -90,7 +91,7 @@ void queue_lower(int slot, uint64_t bytes)
     own->head.resources[slot].reserved -= taken;
     own->body.wanted[slot] = subtract_or_zero(own->body.wanted[slot], taken);
     own->body.held[slot] += taken;
-    own->body.can_give += taken;
+    own->body.offers[slot].can_give += taken;
     entries_publish();
 }
 
@@ -117,9 +118,12 @@ void queue_withdraw(enum queue queue)
 static void notify_next_in_line(void)
 {
     struct neighbours neighbours;
-    const struct entry *next = entries_read(&neighbours) ? precedence_next_member(&neighbours) : NULL;
-    if (next)
-        notices_send(next);
+    entries_read(&neighbours);
+    for (int device = 0; device < ENTRY_GPUS; device++) {
+        const struct entry *next = precedence_next_member(&neighbours, entry_gpu_id(entries_own(), device));
+        if (next)
+            notices_send(next);
+    }
     entries_free(&neighbours);
 }
 
@@ -133,7 +137,7 @@ void queue_leave(enum queue queue)
         own->wanted[slot] = queue_of(slot) == queue ? 0 : own->wanted[slot];
     own->queued_at[queue] = 0;
     if (queue == GPU_QUEUE) {
-        own->flags &= ~(MEMBER_STATE_FLAGS | MEMBER_NEEDS_LITTLE);
+        own->flags &= ~MEMBER_QUEUE_FLAGS;
         memset(own->asks, 0, sizeof own->asks);
     }
     entries_publish();

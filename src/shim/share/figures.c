@@ -10,6 +10,7 @@
 #include "reclaim/footprint.h"
 #include "room/entries.h"
 #include "share/ladder.h"
+#include "share/ranks.h"
 #include "sleep/checkpoint.h"
 #include "sleep/exiting.h"
 #include "sleep/host_memory.h"
@@ -24,7 +25,10 @@
 #define TRIM_MEMORY (5 * SECOND)
 
 static PER_PROCESS struct {
-    uint64_t measured_at, known_when_measured, unexplained;
+    struct measurement {
+        uint64_t made_at, known, unexplained;
+    } measurements[ENTRY_GPUS];
+    struct result by_ranks;
     struct result refusal; // as what_can_leave gives it
     bool movable_in_vain;  // the mover had bytes, and a yield could move none of them
     uint64_t yielded_at;
@@ -34,18 +38,19 @@ static PER_PROCESS struct {
 } figures;
 
 // NVML is too slow to ask at each update, so what it adds to our own sum is carried over.
-static uint64_t estimate_held(void)
+static uint64_t estimate_held(int device)
 {
     if (sleep_context_place() == CONTEXTS_CHECKPOINTED || !contexts_next(NULL))
         return 0;
-    uint64_t known = footprint_known();
-    if (sleep_phase() == PHASE_AWAKE && known != figures.known_when_measured &&
-        clock_now() - figures.measured_at >= MEASURE_INTERVAL) {
-        figures.measured_at = clock_now();
-        figures.unexplained = subtract_or_zero(footprint_held(), larger(known, footprint_known()));
-        figures.known_when_measured = known;
+    struct measurement *latest = &figures.measurements[device];
+    uint64_t known = footprint_known_on(device);
+    if (sleep_phase() == PHASE_AWAKE && known != latest->known &&
+        clock_now() - latest->made_at >= MEASURE_INTERVAL) {
+        uint64_t held = footprint_held_on(device);
+        *latest = (struct measurement){clock_now(), known,
+                                       subtract_or_zero(held, larger(known, footprint_known_on(device)))};
     }
-    return known + figures.unexplained;
+    return known + latest->unexplained;
 }
 
 // The outcome says whether memory can leave, and the reason why it or the context can't.
@@ -58,12 +63,27 @@ static struct result what_can_leave(void)
         return result;
     if (figures.refusal.reason && clock_now() - figures.yielded_at < REFUSAL_MEMORY)
         return figures.refusal;
+    if (figures_check_ranks().reason)
+        return figures.by_ranks;
     result.reason = checkpoint_evident_obstacle();
     return result;
 }
 
+void figures_note_ranks(const struct neighbours *neighbours)
+{
+    const struct entry *rank = ranks_find_staying(entries_own(), neighbours);
+    figures.by_ranks = rank ? result_refused(REASON_RANK_STAYS, entry_label(rank).text) : result_done();
+}
+
+struct result figures_check_ranks(void)
+{
+    return figures.by_ranks.reason && sleep_phase() == PHASE_AWAKE ? figures.by_ranks : result_done();
+}
+
 void figures_note_yield(const struct result *result)
 {
+    if (result->reason == REASON_RANK_STAYS)
+        return;
     figures.refusal = *result;
     figures.yielded_at = clock_now();
     if (result->reason == REASON_NO_GAIN)
@@ -113,27 +133,49 @@ static void update_host_room(struct entry_body *own)
     own->host_spare = host->shared_spare;
 }
 
+static struct offer make_offer(int device, uint64_t held, const struct result *leaving)
+{
+    struct offer offer = {0};
+    if (sleep_phase() == PHASE_AWAKE && !options.pin && clock_now() >= figures.no_trim_before)
+        offer.can_trim = smaller(held, subtract_or_zero(footprint_recorded_on(device).idle, options.keep));
+    bool is_refusing = figures.movable_in_vain && clock_now() - figures.yielded_at < REFUSAL_MEMORY;
+    offer.can_move =
+        smaller(held, offer.can_trim + (is_done(leaving) && !is_refusing ? mover_movable_on(device) : 0));
+    offer.can_give = leaving->reason ? offer.can_move : held;
+    return offer;
+}
+
+static uint32_t flags_for_ranks(const struct result *leaving)
+{
+    enum sleep_phase phase = sleep_phase();
+    if (phase == PHASE_AWAKE)
+        return is_done(leaving) || leaving->reason == REASON_RANK_STAYS ? 0 : MEMBER_STAYS;
+    if (phase == PHASE_LOST || exiting_is_known())
+        return 0;
+    bool is_back =
+        phase == PHASE_WAITING_FOR_ROOM && sleep_context_place() == CONTEXTS_RUNNING && !wake_memory_needed();
+    return MEMBER_SLEEPS | (is_back ? MEMBER_IS_BACK : 0);
+}
+
 void figures_update(void)
 {
     struct entry_body *own = &entries_own()->body, before = *own;
     struct result leaving = what_can_leave();
-    uint64_t held = estimate_held();
-    bool is_awake = sleep_phase() == PHASE_AWAKE;
-    bool is_refusing = figures.movable_in_vain && clock_now() - figures.yielded_at < REFUSAL_MEMORY;
-    own->held[SHARED_SLOT] = held;
-    own->can_trim = is_awake ? smaller(held, subtract_or_zero(footprint_recorded().idle, options.keep)) : 0;
-    own->can_trim = options.pin || clock_now() < figures.no_trim_before ? 0 : own->can_trim;
-    own->can_move =
-        smaller(held, own->can_trim + (is_done(&leaving) && !is_refusing ? mover_movable_bytes() : 0));
-    own->can_give = leaving.reason ? own->can_move : held;
-    own->size = held + wake_memory_published_need();
+    uint64_t all_held = own->size = 0;
+    for (int device = 0; device < ENTRY_GPUS && entry_gpu_id(entries_own(), device); device++) {
+        uint64_t held = own->held[GPU_SLOT(device)] = estimate_held(device);
+        own->offers[GPU_SLOT(device)] = make_offer(device, held, &leaving);
+        own->size += held + wake_memory_published_need(device);
+        all_held += held;
+    }
     update_host_room(own);
-    bool is_idle = !is_awake || activity_is_idle_for(IDLE_TIME_OF_A_MEMBER);
+    bool is_idle = sleep_phase() != PHASE_AWAKE || activity_is_idle_for(IDLE_TIME_OF_A_MEMBER);
     ladder_note_idleness(own, is_idle, clock_now());
+    own->flags = (own->flags & ~(MEMBER_STAYS | MEMBER_SLEEPS | MEMBER_IS_BACK)) | flags_for_ranks(&leaving);
     if (exiting_is_known())
         own->flags |= MEMBER_IS_TIED;
     if (memcmp(own, &before, sizeof before) != 0)
         entries_publish();
     RECORD_SET_TEXT(record.header->sleep_detail.cannot_yield,
-                    held && !is_done(&leaving) ? EXPLAIN(&leaving) : "");
+                    all_held && !is_done(&leaving) ? EXPLAIN(&leaving) : "");
 }

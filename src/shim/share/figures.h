@@ -3,12 +3,18 @@
 
 #include "base/clock.h"
 #include "base/result.h"
+#include "room/entry.h"
 
 // With no work running or submitted for this long, a member counts as idle.
 #define IDLE_TIME_OF_A_MEMBER (200 * MILLISECOND)
 
 // Publishes them, if any has changed.
 void figures_update(void);
+
+// A rank that is awake can only yield if the rest of its job can stop with it.
+void figures_note_ranks(const struct neighbours *neighbours);
+// Done, or the refusal that this comes to.
+struct result figures_check_ranks(void);
 
 // What the latest attempt to yield came to. After a refusal we offer less, for a while.
 void figures_note_yield(const struct result *result);

@@ -6,7 +6,9 @@
 #include "base/units.h"
 #include "blocks/pool_blocks.h"
 #include "driver/driver.h"
+#include "driver/nvml.h"
 #include "gate/gate.h"
+#include "ledger/contexts.h"
 #include "ledger/record.h"
 #include "ledger/timeline.h"
 #include "reclaim/caches.h"
@@ -27,6 +29,20 @@
 // Other threads may take what comes back.
 #define MOST_RELIEFS 4
 
+// GPU_SLOT of the device that a hook has named for this thread's call, or 0.
+static PER_THREAD int named_slot;
+
+// The driver tells a thread's context even while the process sleeps. A call with none, such as the load of a
+// library, can only take memory where there is one.
+static int device_of(const struct attempts *attempts)
+{
+    if (attempts->device >= 0)
+        return attempts->device;
+    const struct context *context = contexts_find(driver_current_context());
+    context = context ? context : contexts_next(NULL);
+    return context ? (int)RECORD_GET(context->device) : 0;
+}
+
 // Each attempt must get more than the last, so they end when the neighbours have no more to give.
 static bool ask_neighbours(struct attempts *attempts, const char *call)
 {
@@ -35,9 +51,12 @@ static bool ask_neighbours(struct attempts *attempts, const char *call)
     uint64_t wanted = attempts->size ? attempts->size + margin : larger(FIRST_GUESS, 2 * attempts->granted);
     if (!membership_is_active() || wanted > LARGEST_NEED || (attempts->size && margin > LARGEST_MARGIN))
         return false;
+    int device = device_of(attempts);
+    if (device >= membership_gpu_count())
+        return false;
     attempts->count += attempts->size != 0;
     int saved_errno = errno;
-    uint64_t began = clock_now(), granted = room_request_wait(least, larger(least, wanted), call);
+    uint64_t began = clock_now(), granted = room_request_wait(device, least, larger(least, wanted), call);
     timeline_count_wait(clock_now() - began);
     errno = saved_errno;
     attempts->granted = larger(attempts->granted, granted);
@@ -74,7 +93,7 @@ CUresult finding_room_for_hook(struct attempts *attempts)
         return CUDA_SUCCESS;
     struct gate_step step;
     if (may_ask_worker(attempts) &&
-        !shortage_is_hopeless(subtract_or_zero(attempts->size, membership_obtainable())) &&
+        !shortage_is_hopeless(subtract_or_zero(attempts->size, membership_obtainable(device_of(attempts)))) &&
         gate_step_out(&step)) {
         ask_worker(attempts);
         return gate_step_in(&step, CUDA_SUCCESS);
@@ -82,14 +101,26 @@ CUresult finding_room_for_hook(struct attempts *attempts)
     return ask_from_hook(attempts, CUDA_ERROR_OUT_OF_MEMORY);
 }
 
+// The driver is faster than NVML, but only tells of the current context's device.
+static bool read_free(int device, uint64_t *free_bytes)
+{
+    const struct context *context = contexts_find(driver_current_context());
+    if (context && (int)RECORD_GET(context->device) == device)
+        return driver.memory_info(free_bytes, &(size_t){0}) == CUDA_SUCCESS;
+    struct device_usage usage = nvml_usage(device);
+    *free_bytes = usage.free;
+    return usage.known;
+}
+
 CUresult finding_room_honour_promises(struct attempts *attempts)
 {
     // A captured allocation takes nothing yet, and idle pools are used first.
-    if (claim_capture_is_open() || attempts->size <= membership_idle_bytes())
+    if (claim_capture_is_open() || attempts->size < LEAST_SIZE_TO_CHECK)
         return CUDA_SUCCESS;
-    size_t free_bytes, total;
-    if (attempts->size < LEAST_SIZE_TO_CHECK || driver.memory_info(&free_bytes, &total) ||
-        free_bytes >= attempts->size + ATOMIC_GET(membership_promised) || free_bytes < attempts->size)
+    int device = device_of(attempts);
+    uint64_t free_bytes, promised = membership_promised(device);
+    if (!promised || attempts->size <= membership_idle_bytes(device) || !read_free(device, &free_bytes) ||
+        free_bytes >= attempts->size + promised || free_bytes < attempts->size)
         return CUDA_SUCCESS;
     return ask_from_hook(attempts, CUDA_SUCCESS);
 }
@@ -99,11 +130,18 @@ void finding_room_end(void)
     room_request_end();
 }
 
+void finding_room_note_device(int device)
+{
+    named_slot = GPU_SLOT(device);
+}
+
 bool finding_room_after_attempt(const struct gate_slot *slot, int result, unsigned retries)
 {
     static PER_THREAD struct attempts attempts;
     if (!retries)
         attempts = (struct attempts){0};
+    attempts.device = named_slot - GPU_SLOT(0);
+    named_slot = 0;
     bool lacks_room = result == CUDA_ERROR_OUT_OF_MEMORY && !limit_has_refused(slot);
     if (lacks_room && may_ask_worker(&attempts)) {
         ask_worker(&attempts);

@@ -7,6 +7,7 @@
 #include <cuda.h>
 
 struct attempts {
+    int device;    // -1 for that of the current context
     uint64_t size; // 0 if it is not known
     uint64_t granted;
     unsigned count;
@@ -22,3 +23,5 @@ void finding_room_end(void);
 
 // For the gate, after an attempt of a call whose needs are not known.
 bool finding_room_after_attempt(const struct gate_slot *slot, int result, unsigned retries);
+// For the hook of such a call, when it has run out of memory on a device that it names.
+void finding_room_note_device(int device);

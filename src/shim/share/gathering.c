@@ -27,8 +27,8 @@
 #define RETRY_INTERVAL (20 * MILLISECOND)
 // A longer wait for more room is no part of a switch, or it would lengthen our turn.
 #define LONGEST_TIME_BETWEEN_ROUNDS (50 * MILLISECOND)
-// For the copier's streams, and a wake's rounding.
-#define WAKE_MARGIN (32 * MIB)
+// A request to wake is tried again more often than that.
+#define CALL_MEMORY (100 * MILLISECOND)
 #define RETURN_INTERVAL SECOND
 #define LEAST_CACHE_TO_TRIM (32 * MIB)
 #define TIME_BETWEEN_TRIMS (5 * SECOND)
@@ -37,11 +37,18 @@ enum {
     MOST_UNHEARD = 2 * ENTRY_ASKS
 };
 
+static const char for_job[] = "its job";
+
 static PER_PROCESS struct {
     struct member member;
     uint64_t last_step;
     uint64_t last_round, time_in_rounds; // of the wake that is under way
     uint64_t next_return;
+    uint64_t called_at; // when it last had a reason of its own to wake
+    struct told {
+        uint64_t place, outlook, is_called;
+    } told;               // to the other ranks
+    uint64_t surveyed_at; // when it last looked for one among the other ranks
     bool owes_trim;
     uint64_t next_trim;
     // An answer may come after the room that it tells of, and so after the ask has been withdrawn.
@@ -93,55 +100,110 @@ static void hear_late_answers(void)
     entries_free(&neighbours);
 }
 
+static bool is_asked(const struct entry *other)
+{
+    const struct entry_body *own = &entries_own()->body;
+    for (const struct ask *ask = own->asks; ask < own->asks + ENTRY_ASKS; ask++)
+        if (ask->of && ask->of == other->body.stamp)
+            return true;
+    return false;
+}
+
 static void send_notices(const struct member_action *action, const struct neighbours *neighbours)
 {
     const struct entry_body *own = &entries_own()->body;
-    for (int i = 0; action->tells_asked && i < ENTRY_ASKS && own->asks[i].of; i++) {
+    FOR_EACH_NEIGHBOUR (other, neighbours) {
+        if (!action->tells_asked || !is_asked(other))
+            continue;
         gathering.unheard[gathering.asks_made++ % MOST_UNHEARD] =
-            (struct unheard_ask){own->asks[i].of, own->ask_serial, record_now()};
-        notices_send(entry_with_stamp(neighbours, own->asks[i].of));
+            (struct unheard_ask){other->body.stamp, own->ask_serial, record_now()};
+        if (other->body.job)
+            notices_send_to_job(neighbours, &other->body);
+        else
+            notices_send(other);
     }
-    if (action->tells_busy)
-        notices_send_to_busy(neighbours, membership_gpu_id());
+    for (int device = 0; action->tells_busy && device < membership_gpu_count(); device++)
+        if (own->wanted[GPU_SLOT(device)])
+            notices_send_to_busy(neighbours, entry_gpu_id(entries_own(), device));
     FOR_EACH_NEIGHBOUR (other, neighbours)
         if (action->tells_unconfirmed && member_awaits_confirmation(own_member(), other, neighbours->read_at))
             notices_send(other);
 }
 
 struct progress {
-    struct result result; // done if there is room for all
-    uint64_t bytes;       // that can be reserved now
+    struct result result;       // done if there is room for all
+    uint64_t bytes[ENTRY_GPUS]; // that can be reserved now
     bool is_refused;
+    bool may_open; // the gate, as far as the other ranks go
 };
 
-// `for_call` is the part of the least that a call adds to the process.
-static struct progress take_step(uint64_t least, uint64_t wanted, uint64_t for_call)
+// Returns a device for which NVML does not answer, or -1.
+static int read_free(struct member_need *need)
 {
-    const struct member_need need = {least, wanted, sleep_phase() == PHASE_AWAKE, checkpoint_is_restoring(),
-                                     figures_returnable() > for_call};
+    for (int device = 0; device < membership_gpu_count(); device++)
+        if (need->on[device].wanted && !membership_read_free(GPU_SLOT(device), &need->on[device].free_bytes))
+            return device;
+    return -1;
+}
+
+// The other ranks of a job that sleeps wait for a change of these.
+static void tell_ranks(const struct neighbours *neighbours)
+{
+    const struct entry_body *own = &entries_own()->body;
+    const struct told now = {own->queued_at[GPU_QUEUE], own->outlook, own->flags & MEMBER_IS_CALLED};
+    if (own->flags & MEMBER_SLEEPS && memcmp(&now, &gathering.told, sizeof now) != 0)
+        notices_send_to_job(neighbours, own);
+    gathering.told = now;
+}
+
+static struct progress step_among(const struct neighbours *neighbours, const struct member_need *need)
+{
+    hear_answers(neighbours);
+    struct member_action action = member_step(own_member(), need, neighbours);
+    entries_publish();
+    send_notices(&action, neighbours);
+    tell_ranks(neighbours);
+    const char *nobody = action.reason == REASON_TOO_LITTLE_FREE ? NULL : "a member";
+    struct progress progress = {
+        action.kind == STEP_RESERVE
+            ? result_done()
+            : result_failed(action.reason, action.subject ? entry_label(action.subject).text : nobody),
+        .is_refused = action.kind == STEP_REFUSE, .may_open = ranks_allow_opening(entries_own(), neighbours)};
+    memcpy(progress.bytes, action.bytes, sizeof progress.bytes);
+    progress.result.device = action.device;
+    progress.result.needed = need->on[action.device].least;
+    progress.result.available = need->on[action.device].free_bytes;
+    return progress;
+}
+
+// The need has its sizes. `for_call` is the part of them that a call adds to the process.
+static struct progress take_step(struct member_need *need, uint64_t for_call)
+{
+    need->is_awake = sleep_phase() == PHASE_AWAKE;
+    need->is_restoring = checkpoint_is_restoring();
+    need->could_give_back = figures_returnable() > for_call;
     struct progress progress = {.result = result_few_descriptors()};
     struct neighbours neighbours;
-    uint64_t free_bytes;
     gathering.last_step = clock_now();
-    bool is_read = entries_read(&neighbours);
-    if (is_read && !membership_read_free(SHARED_SLOT, &free_bytes)) {
+    if (entries_read(&neighbours)) {
         progress.result = result_failed(REASON_FREE_UNKNOWN, NULL);
-    } else if (is_read) {
-        hear_answers(&neighbours);
-        struct member_action action = member_step(own_member(), &need, free_bytes, &neighbours);
-        entries_publish();
-        send_notices(&action, &neighbours);
-        const char *nobody = action.reason == REASON_TOO_LITTLE_FREE ? NULL : "a member";
-        progress = (struct progress){
-            action.kind == STEP_RESERVE
-                ? result_done()
-                : result_failed(action.reason, action.subject ? entry_label(action.subject).text : nobody),
-            action.bytes, action.kind == STEP_REFUSE};
-        progress.result.needed = least;
-        progress.result.available = free_bytes;
+        if ((progress.result.device = read_free(need)) < 0)
+            progress = step_among(&neighbours, need);
     }
     entries_free(&neighbours);
     return progress;
+}
+
+// A restore that waits needs more than we can count, on one of the GPUs where it has reserved room.
+static struct member_need need_of_wake(void)
+{
+    struct member_need need = {0};
+    for (int device = 0; device < membership_gpu_count(); device++) {
+        uint64_t least = wake_memory_needed_on(device);
+        if (least || (checkpoint_is_restoring() && entries_own()->head.resources[GPU_SLOT(device)].reserved))
+            need.on[device] = (struct gpu_need){.least = least, .wanted = least + WAKE_MARGIN};
+    }
+    return need;
 }
 
 static void leave_queue(void)
@@ -158,27 +220,54 @@ static bool stays_in_line(void)
            clock_now() - gathering.last_step < gathering_interval();
 }
 
+static void note_cause(const char *cause)
+{
+    uint64_t now = clock_now();
+    gathering.called_at = cause == for_job ? gathering.called_at : now;
+    struct entry_body *own = &entries_own()->body;
+    own->flags =
+        (own->flags & ~MEMBER_IS_CALLED) | (now - gathering.called_at < CALL_MEMORY ? MEMBER_IS_CALLED : 0);
+}
+
+// A call that waits for room gets it in the same round, unless a job would have to wait for that.
+static uint64_t add_call(struct member_need *need, const struct room_request *request)
+{
+    if (request->state != REQUEST_WAITING || entries_own()->body.job)
+        return 0;
+    struct gpu_need *there = &need->on[request->device];
+    there->least += request->least;
+    there->wanted = there->least + WAKE_MARGIN;
+    return request->least;
+}
+
 struct result gathering_wake(const char *cause)
 {
+    note_cause(cause);
     if (stays_in_line())
         return *sleep_waiting_for();
-    if (!queue_is_joined(GPU_QUEUE))
+    if (!queue_is_joined(GPU_QUEUE)) {
         gathering.last_round = gathering.time_in_rounds = 0;
+        figures_update();
+    }
     wake_forget_freed();
     struct room_request request = room_request_read();
-    uint64_t least = wake_memory_needed(), for_call = request.state == REQUEST_WAITING ? request.least : 0;
-    struct progress progress = take_step(least + for_call, least + for_call + WAKE_MARGIN, for_call);
+    struct member_need need = need_of_wake();
+    uint64_t for_call = add_call(&need, &request);
+    struct progress progress = take_step(&need, for_call);
     // The call then fails, but the process can still come back.
     if (progress.is_refused && for_call)
         room_request_answer(&request, 0);
-    if (!is_done(&progress.result) && !wake_can_use(progress.bytes) && !checkpoint_is_restoring())
-        return wake_wait(progress.result);
+    bool has_room = is_done(&progress.result), is_back = entries_own()->body.flags & MEMBER_IS_BACK;
+    if (is_back ? !progress.may_open
+                : !has_room && !wake_can_use(progress.bytes) && !checkpoint_is_restoring())
+        return wake_wait(has_room ? result_failed(REASON_REST_OF_ROOM, NULL) : progress.result);
 
     uint64_t ticket = entries_own()->body.queued_at[GPU_QUEUE];
     uint64_t began = clock_now();
     if (gathering.last_round)
         began -= smaller(began - gathering.last_round, LONGEST_TIME_BETWEEN_ROUNDS);
-    struct result result = wake_try(cause, is_done(&progress.result) ? UINT64_MAX : progress.bytes);
+    struct result result =
+        wake_try_within(cause, (struct wake_bounds){has_room ? NULL : progress.bytes, !progress.may_open});
     gathering.last_round = clock_now();
     gathering.time_in_rounds += gathering.last_round - began;
     if (sleep_phase() != PHASE_AWAKE)
@@ -186,6 +275,7 @@ struct result gathering_wake(const char *cause)
     gathering.member.switch_time = gathering.time_in_rounds;
     gathering.last_round = gathering.time_in_rounds = 0;
     activity_restart();
+    entries_own()->body.flags &= ~MEMBER_IS_CALLED;
     member_begin_turn(own_member(), ticket, false, clock_now());
     figures_update();
     if (!for_call)
@@ -198,18 +288,22 @@ static void serve_request(const struct room_request *request)
     if (stays_in_line())
         return;
     queue_withdraw(GPU_QUEUE);
-    struct progress progress = take_step(request->least, request->wanted, request->least);
+    struct member_need need = {0};
+    need.on[request->device] = (struct gpu_need){.least = request->least, .wanted = request->wanted};
+    struct progress progress = take_step(&need, request->least);
+    uint64_t bytes = progress.bytes[request->device];
     if (is_done(&progress.result)) {
-        const struct need need = {SHARED_SLOT, membership_gpu_id(), progress.bytes, progress.bytes,
-                                  membership_read_free};
-        progress.result = queue_reserve(&need, 1);
+        const struct need reservation = {GPU_SLOT(request->device),
+                                         entry_gpu_id(entries_own(), request->device), bytes, bytes,
+                                         membership_read_free};
+        progress.result = queue_reserve(&reservation, 1);
     }
     sleep_note_call_waiting(is_done(&progress.result) ? NULL : &progress.result);
     if (is_done(&progress.result)) {
         member_begin_turn(own_member(), entries_own()->body.queued_at[GPU_QUEUE], true, clock_now());
         gathering.owes_trim |= blocks_tensor_totals(blocks_totals().bytes).cached_bytes >=
                                larger(request->least, LEAST_CACHE_TO_TRIM);
-        room_request_answer(request, progress.bytes);
+        room_request_answer(request, bytes);
     } else if (progress.is_refused) {
         room_request_answer(request, 0);
     }
@@ -252,22 +346,45 @@ void gathering_attend(void)
         rest();
 }
 
-bool gathering_may_return(void)
+static bool may_return(void)
 {
-    if (!membership_is_active() || options.priority != PRIORITY_HIGH || !action_has_only_yielded() ||
-        exiting_is_known())
+    if (options.priority != PRIORITY_HIGH || !action_has_only_yielded() || exiting_is_known())
         return false;
     // Whoever took the room may not have used it yet.
-    uint64_t now = clock_now(), free_bytes;
+    uint64_t now = clock_now();
     if (now < larger(gathering.next_return, figures_last_yield() + RETURN_INTERVAL))
         return false;
     gathering.next_return = now + RETURN_INTERVAL;
     struct neighbours neighbours;
-    bool may_return =
-        entries_read(&neighbours) && membership_read_free(SHARED_SLOT, &free_bytes) &&
-        member_may_return(own_member(), wake_memory_needed() + WAKE_MARGIN, free_bytes, &neighbours);
+    struct member_need need = need_of_wake();
+    bool has_room = entries_read(&neighbours) && read_free(&need) < 0 &&
+                    member_may_return(own_member(), &need, &neighbours);
     entries_free(&neighbours);
-    return may_return;
+    return has_room;
+}
+
+static bool is_wanted_by_job(void)
+{
+    bool is_waking = sleep_phase() == PHASE_WAITING_FOR_ROOM;
+    if (!entries_own()->body.job || (!is_waking && membership_last_look() < gathering.surveyed_at))
+        return false;
+    gathering.surveyed_at = clock_now();
+    struct neighbours neighbours;
+    bool is_wanted = entries_read(&neighbours) && ranks_want_wake(entries_own(), &neighbours);
+    entries_free(&neighbours);
+    return is_wanted;
+}
+
+const char *gathering_wake_cause(void)
+{
+    if (!membership_is_active())
+        return NULL;
+    return is_wanted_by_job() ? for_job : may_return() ? "its priority" : NULL;
+}
+
+bool gathering_may_return(void)
+{
+    return gathering_wake_cause();
 }
 
 uint64_t gathering_interval(void)

@@ -10,7 +10,9 @@ struct result gathering_wake(const char *cause);
 // One step for a waiting call while the process is awake, and the tidying up when nothing is wanted any more.
 void gathering_attend(void);
 
-// Whether a high priority that has had to yield can have its room back for nothing.
+// Why a sleeper is to wake though no call waits, or NULL: another rank of its job wakes, or it has a high
+// priority, has had to yield, and can have its room back for nothing.
+const char *gathering_wake_cause(void);
 bool gathering_may_return(void);
 
 // How soon to take the next step.

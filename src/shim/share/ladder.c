@@ -2,6 +2,7 @@
 
 #include "base/options.h"
 #include "base/units.h"
+#include "share/ranks.h"
 
 // A pool gives memory back in pieces of this size.
 #define WORTH_A_TRIM (32 * MIB)
@@ -20,7 +21,7 @@ enum standing {
     STANDING_TIED,
     STANDING_ABSENT, // it is stopped, or does not answer
     STANDING_ABOVE,  // it has a higher priority, and would not get its room back
-    STANDING_NONE,   // it is no member
+    STANDING_NONE,   // it is no member on this GPU, or is of our own job
 };
 
 enum rung {
@@ -46,18 +47,19 @@ static uint64_t turn_against(const struct entry_body *body, const struct shortag
     return !came_later_by ? turn : came_later_by < SMALL_NEEDS_HEAD_START ? smaller(turn, PASSERS_TURN) : 0;
 }
 
-static enum standing standing_of(const struct entry *member, const struct reach *reach)
+static enum standing standing_alone(const struct entry *member, const struct reach *reach)
 {
     const struct entry_body *body = &member->body, *own = &reach->shortage->own->body;
     uint64_t now = reach->neighbours->read_at;
-    if (!entry_shares(member, entry_gpu_id(reach->shortage->own)))
-        return STANDING_NONE;
     if (body->set_priority > own->set_priority && !reach->shortage->could_give_back)
         return STANDING_ABOVE;
     if (entry_is_silent(member, now) || entry_is_deaf(member, now))
         return STANDING_ABSENT;
     if (body->flags & MEMBER_IS_TIED)
         return STANDING_TIED;
+    // It waits for another GPU, and its turn comes before ours.
+    if (precedence_is_ahead(member, own, now) && !reach->shortage->is_restoring)
+        return STANDING_IN_TURN;
     if (body->idle_since)
         return STANDING_IDLE;
     // One of lower priority is promoted when it has waited for long.
@@ -65,6 +67,33 @@ static enum standing standing_of(const struct entry *member, const struct reach 
         return body->priority < own->priority ? STANDING_DUE : STANDING_IN_TURN;
     uint64_t turn_began = larger(smaller(body->turn_began, now), own->queued_at[GPU_QUEUE]);
     return now >= turn_began + turn_against(body, reach->shortage) ? STANDING_DUE : STANDING_IN_TURN;
+}
+
+// A rank that is awake can only yield if its whole job stops.
+static enum standing standing_of(const struct entry *member, const struct reach *reach)
+{
+    if (!entry_shares(member, reach->shortage->gpu) || entry_is_of_job(member, &reach->shortage->own->body))
+        return STANDING_NONE;
+    enum standing standing = standing_alone(member, reach);
+    if (member->body.job && !(member->body.flags & MEMBER_SLEEPS))
+        FOR_EACH_NEIGHBOUR (other, reach->neighbours)
+            if (ranks_is_peer(other, member, reach->neighbours->read_at) &&
+                !(other->body.flags & MEMBER_SLEEPS))
+                standing = larger(standing, standing_alone(other, reach));
+    return standing;
+}
+
+// For one whose standing is not STANDING_NONE.
+static int slot_of(const struct entry *member, const struct reach *reach)
+{
+    return entry_find(member, reach->shortage->gpu);
+}
+
+// It may have more memory than it has told of.
+static bool is_compiling_here(const struct entry *member, enum standing up_to, const struct reach *reach)
+{
+    return member->body.flags & MEMBER_IS_COMPILING && standing_of(member, reach) <= up_to &&
+           member->body.held[slot_of(member, reach)];
 }
 
 // It halves at each half-life, and falls in a straight line between.
@@ -112,12 +141,12 @@ static bool gives_before(const struct entry *one, const struct entry *other, con
 
 static uint64_t offer_of(const struct entry *member, enum rung rung, const struct reach *reach)
 {
-    const struct entry_body *body = &member->body;
-    if (standing_of(member, reach) > reach->standing || body->priority > reach->priority)
+    if (standing_of(member, reach) > reach->standing || member->body.priority > reach->priority)
         return 0;
+    const struct offer *offer = &member->body.offers[slot_of(member, reach)];
     if (rung == RUNG_TRIM)
-        return body->can_trim >= WORTH_A_TRIM ? body->can_trim : 0;
-    return rung == RUNG_CONTEXT ? body->can_give : body->can_move > body->can_trim ? body->can_move : 0;
+        return offer->can_trim >= WORTH_A_TRIM ? offer->can_trim : 0;
+    return rung == RUNG_CONTEXT ? offer->can_give : offer->can_move > offer->can_trim ? offer->can_move : 0;
 }
 
 static uint64_t total_offer(enum rung rung, const struct reach *reach)
@@ -163,7 +192,7 @@ static bool add_ask(struct ladder_choice *choice, const struct entry *giver, enu
                                                : (is_idle ? ASK_IDLE_CONTEXT : ASK_BUSY_CONTEXT);
     for (int i = 0; i < ENTRY_ASKS && choice->asks[i].of != giver->body.stamp; i++) {
         if (!choice->asks[i].of) {
-            choice->asks[i] = (struct ask){giver->body.stamp, bytes, step};
+            choice->asks[i] = (struct ask){giver->body.stamp, reach->shortage->gpu, bytes, step};
             choice->member = choice->member ? choice->member : giver;
             return true;
         }
@@ -176,10 +205,11 @@ static uint64_t ask_for_contexts(struct ladder_choice *choice, uint64_t shortfal
 {
     uint64_t lacking = subtract_or_zero(shortfall, total_offer(RUNG_MEMORY, reach)), asked = 0;
     for (const struct entry *giver = NULL; lacking && (giver = next_giver(giver, RUNG_CONTEXT, reach));) {
-        uint64_t beyond_memory = subtract_or_zero(giver->body.can_give, offer_of(giver, RUNG_MEMORY, reach));
-        if (beyond_memory && add_ask(choice, giver, RUNG_CONTEXT, giver->body.can_give, reach)) {
+        uint64_t all = offer_of(giver, RUNG_CONTEXT, reach);
+        uint64_t beyond_memory = subtract_or_zero(all, offer_of(giver, RUNG_MEMORY, reach));
+        if (beyond_memory && add_ask(choice, giver, RUNG_CONTEXT, all, reach)) {
             lacking = subtract_or_zero(lacking, beyond_memory);
-            asked += giver->body.can_give;
+            asked += all;
         }
     }
     return asked;
@@ -217,9 +247,8 @@ static struct ladder_choice climb(struct reach reach, uint64_t shortfall,
     for (reach.priority = PRIORITY_LOW; reach.priority <= PRIORITY_HIGH; reach.priority++)
         if (total_offer(RUNG_MEMORY, &reach) >= shortfall)
             return ask_or_await_turn(RUNG_MEMORY, shortfall, reach);
-    // It may have more memory than it has told of.
     FOR_EACH_NEIGHBOUR (other, reach.neighbours)
-        if (other->body.flags & MEMBER_IS_COMPILING && standing_of(other, &reach) < STANDING_TIED)
+        if (is_compiling_here(other, STANDING_IN_TURN, &reach))
             return wait_for(REASON_YIELD_UNDER_WAY, other);
     if (total_offer(RUNG_CONTEXT, &reach) >= shortfall)
         return ask_or_await_turn(RUNG_CONTEXT, shortfall, reach);
@@ -238,9 +267,10 @@ static struct ladder_choice climb(struct reach reach, uint64_t shortfall,
                     absent ? absent : stopped_reserver);
 }
 
-static uint64_t kept_by(const struct entry *member)
+static uint64_t kept_by(const struct entry *member, const struct reach *reach)
 {
-    return subtract_or_zero(member->body.held[SHARED_SLOT], member->body.can_give);
+    int slot = slot_of(member, reach);
+    return subtract_or_zero(member->body.held[slot], member->body.offers[slot].can_give);
 }
 
 static struct ladder_choice blame(struct reach reach, const struct precedence *precedence)
@@ -253,9 +283,11 @@ static struct ladder_choice blame(struct reach reach, const struct precedence *p
                                       .member = first_of_standing(STANDING_ABOVE, RUNG_CONTEXT, reach)};
     const struct entry *keeper = NULL;
     FOR_EACH_NEIGHBOUR (other, reach.neighbours)
-        if (standing_of(other, &reach) != STANDING_NONE && kept_by(other) > (keeper ? kept_by(keeper) : 0))
+        if (standing_of(other, &reach) != STANDING_NONE &&
+            kept_by(other, &reach) > (keeper ? kept_by(keeper, &reach) : 0))
             keeper = other;
-    bool is_to_blame = keeper && keeper->body.held[SHARED_SLOT] + shortage->free_bytes >= shortage->least;
+    bool is_to_blame =
+        keeper && keeper->body.held[slot_of(keeper, &reach)] + shortage->free_bytes >= shortage->least;
     return (struct ladder_choice){.verdict = LADDER_IMPOSSIBLE,
                                   .reason =
                                       is_to_blame ? REASON_NEIGHBOUR_CANNOT_YIELD : REASON_TOO_LITTLE_FREE,
@@ -266,11 +298,11 @@ static bool is_impossible(const struct reach *reach)
 {
     uint64_t bytes = reach->shortage->free_bytes + total_offer(RUNG_CONTEXT, reach);
     FOR_EACH_NEIGHBOUR (other, reach->neighbours) {
-        enum standing standing = standing_of(other, reach);
-        if (standing < STANDING_ABSENT && other->body.flags & MEMBER_IS_COMPILING)
+        if (is_compiling_here(other, STANDING_TIED, reach))
             return false;
         // What it has reserved may have been taken by now, so that counts on top of what is free.
-        bytes += standing != STANDING_NONE ? other->head.resources[SHARED_SLOT].reserved : 0;
+        if (entry_shares(other, reach->shortage->gpu))
+            bytes += other->head.resources[slot_of(other, reach)].reserved;
     }
     return bytes < reach->shortage->least;
 }
@@ -280,9 +312,9 @@ static uint64_t spoken_for(const struct reach *reach, const struct precedence *p
 {
     uint64_t bytes = precedence->reserved;
     FOR_EACH_NEIGHBOUR (other, reach->neighbours)
-        for (int i = 0; i < ENTRY_ASKS; i++)
-            if (ask_takes_context(&other->body.asks[i]) && other->body.flags & MEMBER_GATHERS &&
-                standing_of(other, reach) < STANDING_ABSENT)
+        for (int i = 0; other->body.flags & MEMBER_GATHERS && i < ENTRY_ASKS; i++)
+            if (ask_takes_context(&other->body.asks[i]) && other->body.asks[i].gpu == reach->shortage->gpu &&
+                standing_alone(other, reach) < STANDING_ABSENT)
                 bytes += ROOM_FOR_CHECKPOINT;
     return bytes;
 }
@@ -305,6 +337,9 @@ static struct ladder_choice choose(struct reach reach, const struct precedence *
     const struct entry *reserver = precedence->reserver;
     if (usable >= shortage->wanted)
         return (struct ladder_choice){.verdict = LADDER_ROOM, .bytes = shortage->wanted};
+    const struct entry *asking_rank = ranks_find_asking(shortage->own, shortage->gpu, reach.neighbours);
+    if (asking_rank)
+        return wait_for(REASON_YIELD_UNDER_WAY, asking_rank);
     if (is_impossible(&reach))
         return blame(reach, precedence);
     if (precedence->first_ahead)
@@ -328,30 +363,43 @@ struct ladder_choice ladder_choose(const struct shortage *shortage, const struct
     uint64_t taken = spoken_for(&everybody, precedence);
     uint64_t usable = subtract_or_zero(shortage->free_bytes, taken + precedence->wanted_ahead);
     struct ladder_choice choice = choose(everybody, precedence, taken, usable);
+    // Ranks that wake together are not in each other's way.
+    if (choice.verdict == LADDER_WAIT && choice.member &&
+        ranks_wakes_with(choice.member, shortage->own, neighbours->read_at))
+        choice.reason = REASON_YIELD_UNDER_WAY;
     // A wake takes room as it appears, and may go on to ask for a context.
     choice.usable = subtract_or_zero(usable, ROOM_FOR_CHECKPOINT);
     return choice;
 }
 
-static uint64_t obtainable_up_to(uint32_t priority, const struct neighbours *neighbours, uint64_t id)
+void ladder_add_asks(struct ladder_choice *choice, const struct ladder_choice *other)
+{
+    const struct ask *added = other->asks;
+    for (struct ask *ask = choice->asks; ask < choice->asks + ENTRY_ASKS; ask++)
+        *ask = ask->of ? *ask : *added++;
+}
+
+static uint64_t obtainable_up_to(uint32_t priority, const struct neighbours *neighbours, uint64_t id,
+                                 uint64_t job)
 {
     uint64_t each_alone = 0, with_copies = 0, host_spare = 0;
     FOR_EACH_NEIGHBOUR (other, neighbours) {
         const struct entry_body *body = &other->body;
         if (!entry_shares(other, id) || entry_is_silent(other, neighbours->read_at) ||
-            body->set_priority > priority)
+            body->set_priority > priority || (job && body->job == job))
             continue;
-        uint64_t storable = smaller(body->can_give, body->can_trim + body->host_room);
+        const struct offer *offer = &body->offers[entry_find(other, id)];
+        uint64_t storable = smaller(offer->can_give, offer->can_trim + body->host_room);
         each_alone += storable;
-        with_copies += smaller(storable, body->can_trim + body->host_room_kept);
+        with_copies += smaller(storable, offer->can_trim + body->host_room_kept);
         host_spare = larger(host_spare, body->host_spare);
     }
     return smaller(each_alone, with_copies + host_spare);
 }
 
 uint64_t ladder_obtainable(const struct neighbours *neighbours, uint64_t id, uint32_t priority,
-                           uint64_t returnable)
+                           uint64_t returnable, uint64_t job)
 {
-    return larger(obtainable_up_to(priority, neighbours, id),
-                  smaller(obtainable_up_to(PRIORITY_HIGH, neighbours, id), returnable));
+    return larger(obtainable_up_to(priority, neighbours, id, job),
+                  smaller(obtainable_up_to(PRIORITY_HIGH, neighbours, id, job), returnable));
 }

@@ -2,7 +2,9 @@
 
 #include "base/options.h"
 #include "base/units.h"
+#include "share/demand.h"
 
+#include <limits.h>
 #include <string.h>
 
 #define PROGRESS_PATIENCE (30 * SECOND)
@@ -82,9 +84,11 @@ void member_rest(struct member *member, bool is_awake, uint64_t now)
 }
 
 // Within its turn a member keeps the place that won it, or a model of many blocks would load one a turn.
-static void take_place(struct member *member, const struct member_need *need, uint64_t now)
+static void take_place(struct member *member, const struct member_need *need,
+                       const struct neighbours *neighbours)
 {
     struct entry_body *own = &member->entry->body;
+    uint64_t now = neighbours->read_at, wanted = 0;
     bool has_turn = is_in_turn(member, need->is_awake, now);
     if (!own->queued_at[GPU_QUEUE]) {
         member_rest(member, need->is_awake, now);
@@ -93,26 +97,28 @@ static void take_place(struct member *member, const struct member_need *need, ui
         own->queued_at[GPU_QUEUE] = has_turn ? own->turn_ticket : now;
         own->flags |= MEMBER_NEEDS_LITTLE;
     }
-    if (need->wanted > SMALL_NEED)
+    ranks_share_place(member->entry, neighbours);
+    for (int device = 0; device < ENTRY_GPUS; device++) {
+        own->wanted[GPU_SLOT(device)] = need->on[device].wanted;
+        if (need->on[device].wanted)
+            wanted +=
+                need->on[device].wanted +
+                ranks_lack_behind(member->entry, entry_gpu_id(member->entry, device), neighbours).wanted;
+    }
+    if (wanted > SMALL_NEED)
         own->flags &= ~MEMBER_NEEDS_LITTLE;
     if (subtract_or_zero(now, own->queued_at[GPU_QUEUE]) >= PROMOTION_TIME && !has_turn)
         own->priority = PRIORITY_HIGH;
-    own->wanted[SHARED_SLOT] = need->wanted;
 }
 
 static void count_neighbours(struct member *member, const struct neighbours *neighbours)
 {
     uint64_t count = 0;
     FOR_EACH_NEIGHBOUR (other, neighbours)
-        count += entry_shares(other, entry_gpu_id(member->entry));
+        count += entry_shares_with(other, member->entry);
     if (count < member->neighbour_count)
         member->lost_neighbour_at = neighbours->read_at;
     member->neighbour_count = count;
-}
-
-static bool has_answered(const struct entry_body *giver, const struct entry_body *asker)
-{
-    return giver->answered.asker == asker->stamp && giver->answered.serial == asker->ask_serial;
 }
 
 // Those that we have asked, and that have yet to answer.
@@ -126,7 +132,7 @@ static struct givers follow_asks(struct entry_body *own, const struct neighbours
     struct givers givers = {0};
     for (struct ask *ask = own->asks; ask < own->asks + ENTRY_ASKS; ask++) {
         const struct entry *giver = ask->of ? entry_with_stamp(neighbours, ask->of) : NULL;
-        if (!giver || has_answered(&giver->body, own) || entry_is_silent(giver, neighbours->read_at) ||
+        if (!giver || demand_is_answered(&giver->body, own) || entry_is_silent(giver, neighbours->read_at) ||
             entry_is_deaf(giver, neighbours->read_at)) {
             ask->of = 0;
         } else if (giver->body.flags & MEMBER_IS_TIED) {
@@ -139,32 +145,146 @@ static struct givers follow_asks(struct entry_body *own, const struct neighbours
     return givers;
 }
 
+static enum member_state state_for_reason(enum reason reason)
+{
+    switch (reason) {
+    case REASON_NONE:
+        return SHARE_HAS_ROOM;
+    case REASON_YIELD_UNDER_WAY:
+        return SHARE_GATHERING;
+    case REASON_TURN:
+        return SHARE_AWAITING_TURN;
+    case REASON_ROOM_RESERVED:
+        return SHARE_AWAITING_WAKE;
+    case REASON_EARLIER_IN_QUEUE:
+        return SHARE_IN_LINE;
+    default:
+        return SHARE_BLOCKED;
+    }
+}
+
+// How far a GPU is from having room. What a trim leaves to be had only shows afterwards. A restore can't tell
+// on which GPU it is stuck, so it asks wherever it can.
+static unsigned distance_of(const struct ladder_choice *choice, bool is_restoring)
+{
+    enum member_state state = state_for_reason(choice->reason);
+    bool asks = choice->verdict == LADDER_ASK;
+    if (asks && state == SHARE_GATHERING && is_restoring)
+        return UINT_MAX;
+    return 2 * state + (asks ? choice->asks[0].step == ASK_TRIM : choice->verdict == LADDER_IMPOSSIBLE);
+}
+
+struct plan {
+    struct ladder_choice choice; // for the GPU that is furthest from having room, with the asks of its equals
+    int device;
+    uint64_t bytes[ENTRY_GPUS]; // that can be taken now
+    uint64_t lacking;
+    bool needs_any;
+};
+
+static struct ladder_choice choose_on(int device, const struct member *member, const struct member_need *need,
+                                      const struct neighbours *neighbours)
+{
+    const struct gpu_need *here = &need->on[device];
+    uint64_t gpu = entry_gpu_id(member->entry, device);
+    struct lack of_ranks = ranks_lack_behind(member->entry, gpu, neighbours);
+    const struct shortage shortage = {
+        .own = member->entry,
+        .gpu = gpu,
+        .free_bytes = here->free_bytes,
+        .least = here->least + (need->is_restoring ? 0 : of_ranks.least),
+        .wanted = here->wanted + of_ranks.wanted,
+        .automatic_turn = member->set_turn == UINT64_MAX ? turn_length(member) : 0,
+        .has_asked_for_trims = member->trims_asked >= MOST_TRIMS,
+        .could_give_back = need->could_give_back || need->is_restoring,
+        .is_restoring = need->is_restoring,
+    };
+    const struct precedence precedence =
+        need->is_restoring
+            ? (struct precedence){0}
+            : precedence_over(&member->entry->body, neighbours, GPU_QUEUE, gpu, here->free_bytes);
+    return ladder_choose(&shortage, neighbours, &precedence);
+}
+
+static struct plan make_plan(const struct member *member, const struct member_need *need,
+                             const struct neighbours *neighbours)
+{
+    struct plan plan = {.choice.verdict = LADDER_ROOM};
+    unsigned furthest = 0;
+    for (int device = 0; device < ENTRY_GPUS; device++) {
+        if (!need->on[device].wanted)
+            continue;
+        struct ladder_choice choice = choose_on(device, member, need, neighbours);
+        plan.bytes[device] = choice.verdict == LADDER_ROOM ? choice.bytes : choice.usable;
+        plan.lacking += subtract_or_zero(need->on[device].wanted, need->on[device].free_bytes);
+        plan.needs_any = true;
+        unsigned distance = distance_of(&choice, need->is_restoring);
+        if (distance == furthest && plan.choice.verdict == LADDER_ASK) {
+            ladder_add_asks(&plan.choice, &choice);
+        } else if (distance >= furthest) {
+            furthest = distance;
+            plan.choice = choice;
+            plan.device = device;
+        }
+    }
+    return plan;
+}
+
+// Of the ranks that wake with us, the one that is furthest from having room.
+struct slowest_rank {
+    const struct entry *entry;
+    enum member_state state;
+};
+
+static struct slowest_rank find_slowest_rank(const struct entry *own, const struct neighbours *neighbours)
+{
+    struct slowest_rank slowest = {NULL, SHARE_CONTENT};
+    FOR_EACH_NEIGHBOUR (other, neighbours) {
+        enum member_state state =
+            other->body.queued_at[GPU_QUEUE] ? smaller(other->body.outlook, SHARE_BLOCKED) : SHARE_IN_LINE;
+        if (ranks_wakes_with(other, own, neighbours->read_at) && state > slowest.state)
+            slowest = (struct slowest_rank){other, state};
+    }
+    return slowest;
+}
+
+static bool asks_for_context(const struct entry_body *own)
+{
+    for (const struct ask *ask = own->asks; ask < own->asks + ENTRY_ASKS; ask++)
+        if (ask_takes_context(ask))
+            return true;
+    return false;
+}
+
 // Returns whether anything new is asked.
-static bool renew_asks(struct member *member, struct ladder_choice *choice, struct givers givers)
+static bool renew_asks(struct member *member, struct ladder_choice *choice, struct givers givers,
+                       enum member_state of_job)
 {
     struct entry_body *own = &member->entry->body;
-    // While members are yielding their figures are in flux, so we only check that it is still our go. What
-    // appears while a context is leaving may be the room that its checkpoint needs.
-    bool is_over = choice->verdict == LADDER_ROOM || choice->reason == REASON_EARLIER_IN_QUEUE;
+    // While members are yielding their figures are in flux, so we only check that it is still our go.
+    bool job_waits = of_job > SHARE_GATHERING;
+    bool is_over = choice->verdict == LADDER_ROOM || choice->reason == REASON_EARLIER_IN_QUEUE || job_waits;
     if (givers.at_work && (givers.has_context || !is_over)) {
-        *choice = (struct ladder_choice){LADDER_WAIT, REASON_YIELD_UNDER_WAY, givers.at_work,
-                                         .usable = givers.has_context ? 0 : choice->usable};
+        *choice = (struct ladder_choice){LADDER_WAIT, REASON_YIELD_UNDER_WAY, .member = givers.at_work};
         return false;
     }
+    // We have asked for the other ranks' room too.
+    if (givers.at_work && choice->verdict == LADDER_ROOM && of_job == SHARE_GATHERING)
+        return false;
     if (choice->reason == REASON_NEIGHBOUR_TIED && choice->member == givers.tied)
         return false;
-    memcpy(own->asks, choice->asks, sizeof own->asks);
-    if (choice->verdict != LADDER_ASK)
+    memset(own->asks, 0, sizeof own->asks);
+    if (choice->verdict != LADDER_ASK || (job_waits && choice->reason != REASON_NEIGHBOUR_TIED))
         return false;
+    memcpy(own->asks, choice->asks, sizeof own->asks);
     own->ask_serial++;
     member->trims_asked += choice->asks[0].step == ASK_TRIM;
-    choice->usable = ask_takes_context(&choice->asks[0]) ? 0 : choice->usable;
     return true;
 }
 
 bool member_awaits_confirmation(const struct member *member, const struct entry *other, uint64_t now)
 {
-    return entry_shares(other, entry_gpu_id(member->entry)) && !entry_is_silent(other, now) &&
+    return entry_shares_with(other, member->entry) && !entry_is_silent(other, now) &&
            other->body.confirmed_at < member->doubts_since;
 }
 
@@ -187,20 +307,7 @@ static enum member_state state_for(struct member *member, const struct ladder_ch
     if (choice->verdict == LADDER_IMPOSSIBLE)
         return has_doubts(member, neighbours) ? SHARE_DOUBTING : SHARE_BLOCKED;
     member->doubts_since = 0;
-    switch (choice->reason) {
-    case REASON_NONE:
-        return SHARE_HAS_ROOM;
-    case REASON_EARLIER_IN_QUEUE:
-        return SHARE_IN_LINE;
-    case REASON_TURN:
-        return SHARE_AWAITING_TURN;
-    case REASON_ROOM_RESERVED:
-        return SHARE_AWAITING_WAKE;
-    case REASON_YIELD_UNDER_WAY:
-        return SHARE_GATHERING;
-    default:
-        return SHARE_BLOCKED;
-    }
+    return state_for_reason(choice->reason);
 }
 
 // One that is ahead of us has deadlines of its own, so it is enough that it goes on taking steps.
@@ -218,76 +325,65 @@ static bool is_overdue(struct member_wait *wait, enum member_state state, const 
     return now >= wait->deadline;
 }
 
-struct member_action member_step(struct member *member, const struct member_need *need, uint64_t free_bytes,
+struct member_action member_step(struct member *member, const struct member_need *need,
                                  const struct neighbours *neighbours)
 {
     struct entry_body *own = &member->entry->body;
     uint64_t now = own->looked_at = neighbours->read_at;
-    take_place(member, need, now);
+    take_place(member, need, neighbours);
     count_neighbours(member, neighbours);
     struct givers givers = follow_asks(own, neighbours);
+    struct plan plan = make_plan(member, need, neighbours);
+    struct ladder_choice *choice = &plan.choice;
+    struct slowest_rank rank =
+        need->is_restoring ? (struct slowest_rank){0} : find_slowest_rank(member->entry, neighbours);
+    struct member_action action = {.tells_asked = renew_asks(member, choice, givers, rank.state)};
 
-    const struct shortage shortage = {
-        .own = member->entry,
-        .free_bytes = free_bytes,
-        .least = need->least,
-        .wanted = need->wanted,
-        .automatic_turn = member->set_turn == UINT64_MAX ? turn_length(member) : 0,
-        .has_asked_for_trims = member->trims_asked >= MOST_TRIMS,
-        .could_give_back = need->could_give_back || need->is_restoring,
-    };
-    const struct precedence precedence =
-        need->is_restoring
-            ? (struct precedence){0}
-            : precedence_over(own, neighbours, GPU_QUEUE, entry_gpu_id(member->entry), free_bytes);
-    struct ladder_choice choice = ladder_choose(&shortage, neighbours, &precedence);
-    struct member_action action = {.tells_asked = renew_asks(member, &choice, givers)};
-
-    enum member_state state = state_for(member, &choice, neighbours);
-    if (is_overdue(&member->wait, state, choice.member, subtract_or_zero(need->wanted, free_bytes), now)) {
+    enum member_state state = state_for(member, choice, neighbours);
+    bool is_held_back = rank.state > larger(state, SHARE_GATHERING);
+    // The other ranks have deadlines of their own.
+    if (is_held_back || (!plan.needs_any && !givers.at_work) ||
+        (choice->member && ranks_wakes_with(choice->member, member->entry, now))) {
+        member->wait = (struct member_wait){0};
+    } else if (is_overdue(&member->wait, state, choice->member, plan.lacking, now)) {
         state = SHARE_BLOCKED;
-        choice.reason = REASON_NEIGHBOUR_DOES_NOT_ANSWER;
+        choice->reason = REASON_NEIGHBOUR_DOES_NOT_ANSWER;
+    }
+    own->outlook = state;
+    if (is_held_back) {
+        state = rank.state;
+        *choice = (struct ladder_choice){LADDER_WAIT,
+                                         state == SHARE_BLOCKED ? REASON_RANK_WAITS : REASON_REST_OF_ROOM,
+                                         .member = rank.entry};
     }
     action.tells_busy = states[state].flags & ~own->flags & MEMBER_GATHERS;
     action.tells_unconfirmed = state == SHARE_DOUBTING;
     enter(member, state);
 
     // A wake that has its room and keeps failing lets others pass, and goes on trying.
-    bool has_room = choice.verdict == LADDER_ROOM;
-    bool is_refused = state == SHARE_BLOCKED && choice.verdict == LADDER_IMPOSSIBLE;
+    bool has_room = choice->verdict == LADDER_ROOM;
+    bool is_refused = state == SHARE_BLOCKED && choice->verdict == LADDER_IMPOSSIBLE;
     action.kind = has_room ? STEP_RESERVE : is_refused ? STEP_REFUSE : STEP_WAIT;
-    action.bytes = has_room ? choice.bytes : state == SHARE_GATHERING ? choice.usable : 0;
-    action.reason = choice.reason;
-    action.subject = choice.member;
+    // What appears while a context is leaving may be the room that its checkpoint needs.
+    if (has_room || (state == SHARE_GATHERING && !asks_for_context(own)))
+        memcpy(action.bytes, plan.bytes, sizeof action.bytes);
+    action.reason = choice->reason;
+    action.device = plan.device;
+    action.subject = choice->member;
     return action;
 }
 
-bool member_may_return(const struct member *member, uint64_t wanted, uint64_t free_bytes,
+bool member_may_return(const struct member *member, const struct member_need *need,
                        const struct neighbours *neighbours)
 {
-    FOR_EACH_NEIGHBOUR (other, neighbours)
-        if (entry_find(other, entry_gpu_id(member->entry)) >= 0 && other->body.queued_at[GPU_QUEUE] &&
-            !entry_is_silent(other, neighbours->read_at))
+    for (int device = 0; device < ENTRY_GPUS; device++) {
+        if (need->on[device].free_bytes < need->on[device].wanted)
             return false;
-    return free_bytes >= wanted;
-}
-
-const struct ask *member_find_ask(const struct entry *own, const struct neighbours *neighbours,
-                                  const struct entry **asker)
-{
-    const struct ask *first = NULL;
-    FOR_EACH_NEIGHBOUR (other, neighbours) {
-        const struct entry_body *body = &other->body;
-        if (has_answered(&own->body, body) || !entry_shares(other, entry_gpu_id(own)) ||
-            entry_is_silent(other, neighbours->read_at) ||
-            (first && body->queued_at[GPU_QUEUE] >= (*asker)->body.queued_at[GPU_QUEUE]))
-            continue;
-        for (const struct ask *ask = body->asks; ask < body->asks + ENTRY_ASKS; ask++) {
-            if (ask->of == own->body.stamp) {
-                first = ask;
-                *asker = other;
-            }
+        FOR_EACH_NEIGHBOUR (other, neighbours) {
+            int slot = need->on[device].wanted ? entry_find(other, entry_gpu_id(member->entry, device)) : -1;
+            if (slot >= 0 && other->body.wanted[slot] && !entry_is_silent(other, neighbours->read_at))
+                return false;
         }
     }
-    return first;
+    return true;
 }

@@ -3,19 +3,24 @@
 // A step reads what the member needs, what is free, the neighbours' entries and the time at which they were
 // read. It changes only the member and its entry, and says what is to be done. gathering.c does that for a
 // server, and tests/share/replay.c for a made-up fleet on a made-up clock.
+//
+// A member has one state for all of its GPUs: that of the GPU, or of the rank of its job, that is furthest
+// from having room. So nobody is asked and nothing is taken until all of the room can be had.
 #pragma once
 
 #include "share/ladder.h"
+#include "share/ranks.h"
 
+// From the nearest to having room, to the furthest.
 enum member_state {
-    SHARE_CONTENT,       // it wants nothing
-    SHARE_IN_LINE,       // behind another that wants room
+    SHARE_CONTENT, // it wants nothing
+    SHARE_HAS_ROOM,
+    SHARE_GATHERING,     // others are giving room up
     SHARE_AWAITING_TURN, // the room is held by busy members, until their turns end or we are promoted
     SHARE_AWAITING_WAKE, // the room is reserved for another
-    SHARE_GATHERING,     // others are giving room up
-    SHARE_HAS_ROOM,
-    SHARE_DOUBTING, // there seems to be too little, and the others are confirming their figures
-    SHARE_BLOCKED,  // no end is in sight, so others pass it and VACATE_WAIT runs
+    SHARE_IN_LINE,       // behind another that wants room
+    SHARE_DOUBTING,      // there seems to be too little, and the others are confirming their figures
+    SHARE_BLOCKED,       // no end is in sight, so others pass it and VACATE_WAIT runs
 };
 
 struct member {
@@ -39,7 +44,10 @@ struct member {
 };
 
 struct member_need {
-    uint64_t least, wanted;
+    struct gpu_need {
+        uint64_t least, wanted; // 0 where it lacks nothing
+        uint64_t free_bytes;
+    } on[ENTRY_GPUS];
     bool is_awake;
     bool is_restoring; // it can't give back what it has, and the others are waiting for its end
     bool could_give_back;
@@ -51,8 +59,9 @@ struct member_action {
         STEP_RESERVE, // `bytes`, which is enough
         STEP_REFUSE,  // an allocation; a wake goes on waiting
     } kind;
-    uint64_t bytes;
+    uint64_t bytes[ENTRY_GPUS];
     enum reason reason;
+    int device;                  // that the reason is about
     const struct entry *subject; // whom the reason is about, or NULL
 
     // Who needs a notice, once the entry is published.
@@ -61,7 +70,7 @@ struct member_action {
     bool tells_unconfirmed;
 };
 
-struct member_action member_step(struct member *member, const struct member_need *need, uint64_t free_bytes,
+struct member_action member_step(struct member *member, const struct member_need *need,
                                  const struct neighbours *neighbours);
 
 // How soon the next step is due, unless a notice comes.
@@ -75,9 +84,5 @@ void member_begin_turn(struct member *member, uint64_t ticket, bool was_awake, u
 void member_rest(struct member *member, bool is_awake, uint64_t now);
 
 // Whether one that has yielded should come back unasked, since nobody else wants the room.
-bool member_may_return(const struct member *member, uint64_t wanted, uint64_t free_bytes,
+bool member_may_return(const struct member *member, const struct member_need *need,
                        const struct neighbours *neighbours);
-
-// The ask that is to be answered next, and who made it. NULL if there is none.
-const struct ask *member_find_ask(const struct entry *own, const struct neighbours *neighbours,
-                                  const struct entry **asker);

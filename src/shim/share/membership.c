@@ -27,17 +27,21 @@
 // In case a notice was lost.
 #define LOOK_INTERVAL SECOND
 
-PER_PROCESS uint64_t membership_promised;
+PER_PROCESS bool membership_has_promises;
 
 static PER_PROCESS struct {
     bool is_active;
     bool has_work_left; // from the latest look
-    unsigned nvml_index;
-    uint64_t gpu_id;
+    int gpu_count;
+    struct shared_gpu {
+        uint64_t id;
+        unsigned nvml_index;
+        uint64_t idle_bytes, promised;
+    } gpus[ENTRY_GPUS];
     uint64_t last_look;
     bool was_idle;
-    uint64_t idle_bytes;
-    uint64_t returnable; // as figures_returnable gave it, for any thread
+    // As the worker last knew them, for any thread.
+    uint64_t returnable, job;
 } membership;
 
 bool membership_is_active(void)
@@ -45,25 +49,29 @@ bool membership_is_active(void)
     return ATOMIC_GET(membership.is_active);
 }
 
-uint64_t membership_gpu_id(void)
+int membership_gpu_count(void)
 {
-    return membership.gpu_id;
+    return membership.gpu_count;
 }
 
-uint64_t membership_idle_bytes(void)
+static bool is_shared(int device)
 {
-    return ATOMIC_GET(membership.idle_bytes);
+    return membership_is_active() && device >= 0 && device < membership.gpu_count;
 }
 
-unsigned membership_nvml_index(void)
+uint64_t membership_idle_bytes(int device)
 {
-    return membership.nvml_index;
+    return is_shared(device) ? ATOMIC_GET(membership.gpus[device].idle_bytes) : 0;
+}
+
+uint64_t membership_promised(int device)
+{
+    return is_shared(device) ? ATOMIC_GET(membership.gpus[device].promised) : 0;
 }
 
 bool membership_read_free(int slot, uint64_t *free_bytes)
 {
-    (void)slot;
-    return helper_read_free(membership.nvml_index, free_bytes);
+    return helper_read_free(membership.gpus[slot - GPU_SLOT(0)].nvml_index, free_bytes);
 }
 
 static void publish_options(void)
@@ -80,20 +88,29 @@ void membership_follow_options(void)
     publish_options();
 }
 
-static const char *join(void)
+static const char *identify(int device)
 {
-    if (driver.visible_devices != 1)
-        return "this process sees several GPUs: give it one with CUDA_VISIBLE_DEVICES";
-    struct device_usage usage = nvml_usage(0);
+    struct device_usage usage = nvml_usage(device);
     char uuid[96];
     if (!usage.known || !helper_start() ||
         nvml_load()->uuid(nvml_devices()->handles[usage.index], uuid, sizeof uuid))
         return "NVML does not work here";
     if (checkpoint_support(nvml_load(), nvml_devices()->handles[usage.index]) == CHECKPOINT_FAILS_UNDER_MIG)
         return "under MIG, NVML's figures are those of all instances together";
-    membership.nvml_index = usage.index;
+    membership.gpus[device] = (struct shared_gpu){.id = entry_resource_id(uuid), .nvml_index = usage.index};
+    entries_own()->head.resources[GPU_SLOT(device)].id = membership.gpus[device].id;
+    return NULL;
+}
+
+static const char *join(void)
+{
+    membership.gpu_count = (int)smaller((uint64_t)driver.visible_devices, ENTRY_GPUS);
+    for (int device = 0; device < membership.gpu_count; device++) {
+        const char *problem = identify(device);
+        if (problem)
+            return problem;
+    }
     struct entry *own = entries_own();
-    own->head.resources[SHARED_SLOT].id = membership.gpu_id = entry_resource_id(uuid);
     if (!meeting_folder() || !entries_publish())
         return "there is no writable folder to meet in: set VACATE_SHARE_DIR";
     if (!notices_start())
@@ -124,16 +141,17 @@ void membership_cancel(void)
     ATOMIC_SET(membership.is_active, false);
 }
 
-uint64_t membership_obtainable(void)
+uint64_t membership_obtainable(int device)
 {
-    if (!membership_is_active() || options.share_free != SHARE_FREE_OBTAINABLE)
+    if (!is_shared(device) || options.share_free != SHARE_FREE_OBTAINABLE)
         return 0;
     struct thread_state before;
     process_defer_interruptions(&before);
     struct neighbours neighbours;
     entries_read(&neighbours);
-    uint64_t bytes = ladder_obtainable(&neighbours, membership.gpu_id, (uint32_t)RECORD_GET(options.priority),
-                                       ATOMIC_GET(membership.returnable));
+    uint64_t bytes =
+        ladder_obtainable(&neighbours, membership.gpus[device].id, (uint32_t)RECORD_GET(options.priority),
+                          ATOMIC_GET(membership.returnable), ATOMIC_GET(membership.job));
     entries_free(&neighbours);
     process_resume_interruptions(&before);
     return bytes;
@@ -154,11 +172,11 @@ void membership_note_compiling(bool is_compiling)
     entries_set_flag(MEMBER_IS_COMPILING, is_compiling);
 }
 
-static uint64_t promised_to_others(const struct neighbours *neighbours)
+static uint64_t promised_to_others(uint64_t gpu, const struct neighbours *neighbours)
 {
     uint64_t bytes = 0;
     FOR_EACH_NEIGHBOUR (other, neighbours) {
-        int slot = entry_find(other, membership.gpu_id);
+        int slot = entry_find(other, gpu);
         bool gathers = other->body.flags & MEMBER_GATHERS && !entry_is_silent(other, neighbours->read_at);
         if (slot >= 0)
             bytes += larger(precedence_reserved_by(other, slot, &entries_own()->body, neighbours->read_at),
@@ -167,10 +185,21 @@ static uint64_t promised_to_others(const struct neighbours *neighbours)
     return bytes;
 }
 
+static void note_promises(const struct neighbours *neighbours)
+{
+    bool has_any = false;
+    for (struct shared_gpu *gpu = membership.gpus; gpu < membership.gpus + membership.gpu_count; gpu++) {
+        uint64_t bytes = promised_to_others(gpu->id, neighbours);
+        ATOMIC_SET(gpu->promised, bytes);
+        has_any |= bytes != 0;
+    }
+    ATOMIC_SET(membership_has_promises, has_any);
+}
+
 static bool is_anyone_blocked(const struct neighbours *neighbours)
 {
     FOR_EACH_NEIGHBOUR (other, neighbours)
-        if (entry_shares(other, membership.gpu_id) && other->body.flags & MEMBER_IS_BLOCKED)
+        if (entry_shares_with(other, entries_own()) && other->body.flags & MEMBER_IS_BLOCKED)
             return true;
     return false;
 }
@@ -194,7 +223,8 @@ static void look(bool has_notice)
     membership.last_look = clock_now();
     if (entries_read(&neighbours))
         entries_note_look(neighbours.read_at);
-    ATOMIC_SET(membership_promised, promised_to_others(&neighbours));
+    note_promises(&neighbours);
+    figures_note_ranks(&neighbours);
     bool owes_room = yield_if_asked(&neighbours);
     if (has_notice && is_anyone_blocked(&neighbours))
         confirm_figures();
@@ -212,14 +242,16 @@ uint64_t membership_attend(void)
     if (!membership_is_active())
         return NEVER;
     bool is_awake = sleep_phase() == PHASE_AWAKE;
-    uint64_t interval = membership.has_work_left          ? 0
-                        : membership_promised && is_awake ? UPDATE_INTERVAL
-                                                          : LOOK_INTERVAL;
+    uint64_t interval = membership.has_work_left              ? 0
+                        : membership_has_promises && is_awake ? UPDATE_INTERVAL
+                                                              : LOOK_INTERVAL;
     bool has_notice = notices_take();
     if (has_notice || clock_now() - membership.last_look >= interval)
         look(has_notice);
     refresh_footprint(UPDATE_INTERVAL);
-    ATOMIC_SET(membership.idle_bytes, footprint_recorded().idle);
+    for (int device = 0; device < membership.gpu_count; device++)
+        ATOMIC_SET(membership.gpus[device].idle_bytes, footprint_recorded_on(device).idle);
+    ATOMIC_SET(membership.job, entries_own()->body.job);
     figures_update();
     ATOMIC_SET(membership.returnable, figures_returnable());
     // An idle member gets no notice of reservations.

@@ -1,4 +1,4 @@
-// Being one of the servers that take turns on a GPU: joining them, and following what they want.
+// Being one of the servers that take turns on their GPUs: joining them, and following what they want.
 #pragma once
 
 #include "base/result.h"
@@ -13,15 +13,17 @@ void membership_cancel(void);
 bool membership_is_active(void);
 // For the worker of a member, once its priority, pin or turn has changed.
 void membership_follow_options(void);
-uint64_t membership_gpu_id(void);
-unsigned membership_nvml_index(void);
+// How many GPUs it sees, and so shares. The functions below take their CUDA ordinals.
+int membership_gpu_count(void);
 bool membership_read_free(int slot, uint64_t *free_bytes);
 // What the neighbours could give up, or 0 if the server is to be told only what is free.
-uint64_t membership_obtainable(void);
+uint64_t membership_obtainable(int device);
 // What the process's pools had idle when the worker last looked.
-uint64_t membership_idle_bytes(void);
-// What is reserved for others, as of the worker's latest look. Inline, because allocations ask.
-extern uint64_t membership_promised;
+uint64_t membership_idle_bytes(int device);
+// What is reserved for others, as of the worker's latest look.
+uint64_t membership_promised(int device);
+// Whether anything is, on any GPU. Inline, because allocations ask.
+extern bool membership_has_promises;
 
 // The rest is for the worker.
 

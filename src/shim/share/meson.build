@@ -1,4 +1,4 @@
-policy_sources = files('ladder.c', 'member.c')
+policy_sources = files('demand.c', 'ladder.c', 'member.c', 'ranks.c')
 shim_sources += policy_sources + files(
   'arenas.c',
   'figures.c',

@@ -25,6 +25,7 @@ enum stage {
 static PER_PROCESS struct {
     unsigned word; // a serial number times STAGE_COUNT, plus the stage
     uint64_t expires;
+    int device;
     uint64_t least, wanted, granted;
 } request;
 
@@ -51,12 +52,13 @@ static bool is_free(unsigned word)
 }
 
 // Returns its word, or 0.
-static unsigned try_to_post(unsigned word, uint64_t least, uint64_t wanted)
+static unsigned try_to_post(unsigned word, int device, uint64_t least, uint64_t wanted)
 {
     unsigned own = at_stage(word, STAGE_PREPARING) + STAGE_COUNT;
     ATOMIC_SET(request.expires, clock_now() + WAITING_LEASE);
     if (!change(word, own))
         return 0;
+    ATOMIC_SET(request.device, device);
     ATOMIC_SET(request.least, least);
     ATOMIC_SET(request.wanted, wanted);
     return change(own, at_stage(own, STAGE_WAITING)) ? at_stage(own, STAGE_WAITING) : 0;
@@ -72,7 +74,7 @@ static uint64_t take_answer(unsigned word)
     return granted;
 }
 
-uint64_t room_request_wait(uint64_t least, uint64_t wanted, const char *call)
+uint64_t room_request_wait(int device, uint64_t least, uint64_t wanted, const char *call)
 {
     room_request_end();
     uint64_t began = clock_now();
@@ -83,7 +85,7 @@ uint64_t room_request_wait(uint64_t least, uint64_t wanted, const char *call)
         if (word == own && own) {
             ATOMIC_SET(request.expires, clock_now() + WAITING_LEASE);
         } else if (is_free(word)) {
-            own = try_to_post(word, least, wanted);
+            own = try_to_post(word, device, least, wanted);
             continue;
         }
         if ((clock_now() - began >= RENEWAL_INTERVAL && exiting_check_thread()) ||
@@ -108,9 +110,10 @@ struct room_request room_request_read(void)
 {
     unsigned word = ATOMIC_GET(request.word);
     if (is_free(word) || word % STAGE_COUNT == STAGE_PREPARING)
-        return (struct room_request){REQUEST_NONE, word, 0, 0};
+        return (struct room_request){REQUEST_NONE, .serial = word};
     return (struct room_request){word % STAGE_COUNT == STAGE_WAITING ? REQUEST_WAITING : REQUEST_GRANTED,
-                                 word, ATOMIC_GET(request.least), ATOMIC_GET(request.wanted)};
+                                 word, ATOMIC_GET(request.device), ATOMIC_GET(request.least),
+                                 ATOMIC_GET(request.wanted)};
 }
 
 void room_request_answer(const struct room_request *answered, uint64_t bytes)

@@ -7,9 +7,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-// For the server's thread, which is not in flight. Returns how much has been reserved for it, between `least`
-// and `wanted`; or 0 if there can't be enough, or VACATE_WAIT has passed.
-uint64_t room_request_wait(uint64_t least, uint64_t wanted, const char *call);
+// For the server's thread, which is not in flight. Returns how much has been reserved for it there, between
+// `least` and `wanted`; or 0 if there can't be enough, or VACATE_WAIT has passed.
+uint64_t room_request_wait(int device, uint64_t least, uint64_t wanted, const char *call);
 // After the call has been made again. Does nothing unless this thread has a reservation.
 void room_request_end(void);
 
@@ -20,6 +20,7 @@ struct room_request {
         REQUEST_GRANTED
     } state;
     unsigned serial;
+    int device;
     uint64_t least, wanted;
 };
 

@@ -11,11 +11,14 @@
 #include "reclaim/activity.h"
 #include "reclaim/trim.h"
 #include "room/notices.h"
+#include "share/demand.h"
 #include "share/figures.h"
-#include "share/member.h"
+#include "share/ranks.h"
 #include "share/room_request.h"
 #include "sleep/exiting.h"
 #include "sleep/state.h"
+
+#include <string.h>
 
 // How long calls are held for the queue to drain. It doubles each time that they have to be let go.
 #define FIRST_HOLD (500 * MILLISECOND)
@@ -33,40 +36,60 @@ static PER_PROCESS struct {
     enum reason last_refusal;
 } yielding;
 
-// An idle member's cache need not be copied, and may be all that is asked for.
-static uint64_t empty_caches(void)
+// An idle member's cache need not be copied, and may be all that is asked for. Returns how much it had.
+static uint64_t empty_caches(uint64_t bytes[ENTRY_GPUS])
 {
-    uint64_t before = blocks_totals().bytes;
+    uint64_t before[ENTRY_GPUS], emptied = 0;
+    for (int device = 0; device < ENTRY_GPUS; device++)
+        before[device] = blocks_unpooled_bytes_on(device);
     trim_caches();
-    return subtract_or_zero(before, blocks_totals().bytes);
+    for (int device = 0; device < ENTRY_GPUS; device++) {
+        uint64_t here = subtract_or_zero(before[device], blocks_unpooled_bytes_on(device));
+        bytes[device] = subtract_or_zero(bytes[device], here);
+        emptied += here;
+    }
+    return emptied;
 }
 
-static struct result carry_out(const struct ask *ask, const char *cause, struct reply *reply)
+// A rank that said no for being busy would leave the others held in vain.
+static bool is_forced(const struct demand *demand)
+{
+    return !demand->is_trim && (demand->is_of_busy || entries_own()->body.job);
+}
+
+static struct result carry_out(const struct demand *demand, const char *cause, struct reply *reply)
 {
     bool is_awake = sleep_phase() == PHASE_AWAKE;
     if (options.pin)
         return result_done();
-    if (ask->step == ASK_TRIM) {
+    if (demand->is_trim) {
         figures_note_trim();
         if (is_awake)
             action_trim(false, cause, reply);
         return result_done();
     }
-    bool is_forced = ask->step >= ASK_BUSY_MEMORY, takes_context = ask_takes_context(ask);
-    if (!is_forced && is_awake && !activity_is_idle_for(IDLE_TIME_OF_A_MEMBER))
+    if (figures_check_ranks().reason)
+        return figures_check_ranks();
+    bool is_idle = !demand->is_of_busy && is_awake && activity_is_idle_for(IDLE_TIME_OF_A_MEMBER);
+    if (!is_forced(demand) && is_awake && !is_idle)
         return result_refused(REASON_MAKING_CALLS, NULL);
-    uint64_t emptied = ask->step == ASK_IDLE_MEMORY && is_awake ? empty_caches() : 0;
-    const uint64_t bytes[RECORD_MAX_DEVICES] = {subtract_or_zero(ask->bytes, emptied)};
-    const struct sleep_request request = {
-        .cause = cause,
-        .moment = is_forced ? BETWEEN_CALLS : IF_IDLE,
-        .patience = larger(yielding.hold, FIRST_HOLD),
-        .bytes = takes_context ? NULL : bytes,
-        .keeps_context = !takes_context,
-    };
+    uint64_t bytes[ENTRY_GPUS];
+    memcpy(bytes, demand->bytes, sizeof bytes);
+    uint64_t emptied = is_idle && !demand->takes_context ? empty_caches(bytes) : 0;
     // With nothing to move, the asker's figures were out of date. That is no refusal, which would be
     // remembered.
-    bool is_needed = takes_context || (bytes[0] && mover_movable_bytes());
+    bool is_needed = demand->takes_context || (is_awake && entries_own()->body.job);
+    for (int device = 0; device < ENTRY_GPUS; device++) {
+        bytes[device] = mover_movable_on(device) ? bytes[device] : 0;
+        is_needed |= bytes[device] != 0;
+    }
+    const struct sleep_request request = {
+        .cause = cause,
+        .moment = is_forced(demand) ? BETWEEN_CALLS : IF_IDLE,
+        .patience = larger(yielding.hold, FIRST_HOLD),
+        .bytes = demand->takes_context ? NULL : bytes,
+        .keeps_context = !demand->takes_context,
+    };
     struct result result = is_needed ? action_yield(&request, reply) : result_done();
     reply->before += emptied;
     return result;
@@ -118,29 +141,29 @@ static void record_yield(const struct result *result, const char *asker, uint64_
 }
 
 // Returns false if it has to be tried again.
-static bool try_to_yield(const struct entry *taker, const struct ask *ask, uint64_t *bytes)
+static bool try_to_yield(const struct demand *demand, uint64_t *bytes)
 {
     // A call that has been given room uses it first, or it could lose it again and again, and then fail.
     bool has_grant = sleep_phase() == PHASE_AWAKE && room_request_read().state == REQUEST_GRANTED;
     if (has_grant || clock_now() < yielding.next_try)
         return false;
-    struct entry_label label = entry_label(taker);
+    struct entry_label label = entry_label(demand->asker);
     struct reply reply = {0};
     uint64_t began = record_now();
     struct entry_body *own = &entries_own()->body;
     entries_set_flag(MEMBER_IS_YIELDING, true);
-    struct result result = carry_out(ask, label.text, &reply);
+    struct result result = carry_out(demand, label.text, &reply);
     own->flags &= ~MEMBER_IS_YIELDING;
     own->looked_at = clock_now();
     // An idle member that turns out to be busy only says so.
-    if (is_obstructed(&result) && ask->step >= ASK_BUSY_MEMORY) {
+    if (is_obstructed(&result) && is_forced(demand)) {
         note_obstruction(&result, label.text);
         entries_publish();
         return false;
     }
     if (is_obstructed(&result))
         activity_restart();
-    else if (ask->step != ASK_TRIM)
+    else if (!demand->is_trim)
         figures_note_yield(&result);
 
     *bytes = subtract_or_zero(reply.before, reply.after);
@@ -155,16 +178,19 @@ bool yield_if_asked(const struct neighbours *neighbours)
 {
     if (exiting_is_known())
         return false;
-    const struct entry *asker;
-    const struct ask *ask = member_find_ask(entries_own(), neighbours, &asker);
-    if (!ask) {
+    const struct demand demand = demand_find(entries_own(), neighbours);
+    const struct entry *asker = demand.asker;
+    if (!asker) {
         forget_obstruction();
         if (entries_own()->body.idle_since || clock_now() >= yielding.tied_until)
             entries_set_flag(MEMBER_IS_TIED, false);
         return false;
     }
+    // Another rank may be opening its gate, since it has read that we are back.
+    bool job_is_opening = entries_own()->body.job && entries_own()->body.flags & MEMBER_IS_BACK &&
+                          ranks_allow_opening(entries_own(), neighbours);
     uint64_t bytes;
-    if (!try_to_yield(asker, ask, &bytes))
+    if (job_is_opening || !try_to_yield(&demand, &bytes))
         return true;
     entries_own()->body.answered = (struct answered_ask){asker->body.stamp, asker->body.ask_serial, bytes};
     entries_publish();

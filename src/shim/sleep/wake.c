@@ -27,7 +27,7 @@ enum {
 
 static PER_PROCESS struct {
     uint64_t began, held_before;
-    uint64_t most_to_move; // in the try that is under way
+    uint64_t most_to_move[RECORD_MAX_DEVICES]; // in the try that is under way
     unsigned failures;
     struct result failure; // the one to name if the server is lost
     const char *cause;
@@ -109,7 +109,14 @@ static struct result after_error(CUresult error)
     return lose(wake.failure);
 }
 
-static CUresult come_back(uint64_t most_to_move)
+static void bound_move(const uint64_t *most)
+{
+    for (int device = 0; device < RECORD_MAX_DEVICES; device++)
+        wake.most_to_move[device] =
+            most ? subtract_or_zero(most[device], wake_memory_needed_by_contexts(device)) : UINT64_MAX;
+}
+
+static CUresult come_back(void)
 {
     bool was_checkpointed = sleep_context_place() == CONTEXTS_CHECKPOINTED;
     CUresult error = checkpoint_restore();
@@ -117,7 +124,7 @@ static CUresult come_back(uint64_t most_to_move)
         return error;
     if (!error && was_checkpointed)
         wake_memory_note_restore();
-    if (!error && !(error = stack_limit_restore()) && (error = mover_bring_back(most_to_move)))
+    if (!error && !(error = stack_limit_restore()) && (error = mover_bring_back_devices(wake.most_to_move)))
         stack_limit_lower();
     wake_memory_publish();
     // A member that shares may want more than its wake does.
@@ -125,9 +132,17 @@ static CUresult come_back(uint64_t most_to_move)
     return error;
 }
 
-bool wake_can_use(uint64_t bytes)
+bool wake_can_use(const uint64_t *bytes)
 {
-    return bytes >= wake_memory_needed_to_restore() + stack_limit_absent_bytes() + mover_smallest_absent();
+    bool brings_any = !mover_absent_bytes() && wake_memory_needed();
+    for (int device = 0; device < RECORD_MAX_DEVICES; device++) {
+        uint64_t for_contexts = wake_memory_needed_by_contexts(device);
+        if (bytes[device] < for_contexts)
+            return false;
+        brings_any |=
+            mover_absent_on(device) && bytes[device] >= for_contexts + mover_smallest_absent_on(device);
+    }
+    return brings_any;
 }
 
 static void record_wake(const char *cause)
@@ -150,6 +165,12 @@ void wake_forget_freed(void)
 
 struct result wake_try(const char *cause, uint64_t most)
 {
+    (void)most;
+    return wake_try_within(cause, (struct wake_bounds){0});
+}
+
+struct result wake_try_within(const char *cause, struct wake_bounds bounds)
+{
     begin_once();
     wake_forget_freed();
     if (held_requests_are_waiting())
@@ -157,21 +178,20 @@ struct result wake_try(const char *cause, uint64_t most)
     wake.cause = cause;
     struct result result = result_done();
     if (!checkpoint_is_restoring()) {
-        wake.most_to_move =
-            subtract_or_zero(most, wake_memory_needed_to_restore() + stack_limit_absent_bytes());
+        bound_move(bounds.most);
         if (sleep_context_place() == CONTEXTS_CHECKPOINTED)
             result = host_reserve_check();
         if (is_done(&result))
-            result = wake_memory_reserve(most);
+            result = wake_memory_reserve(bounds.most);
     }
     if (!is_done(&result))
         return wake_wait(result);
 
     sleep_enter(PHASE_WAKING, NULL);
-    CUresult error = come_back(wake.most_to_move);
+    CUresult error = come_back();
     if (error)
         return after_error(error);
-    if (wake_memory_needed())
+    if (wake_memory_needed() || bounds.stays_closed)
         return wake_wait(result_failed(REASON_REST_OF_ROOM, NULL));
     record_wake(cause);
     reopen();
@@ -185,12 +205,13 @@ void wake_undo_sleep(void)
     // What has left the GPU comes back by way of the queue, since its room may be promised to another by now.
     CUresult error = checkpoint_cancel();
     if (!error && (mover_absent_bytes() || stack_limit_absent_bytes())) {
-        struct result result = wake_memory_reserve(UINT64_MAX);
+        struct result result = wake_memory_reserve(NULL);
         if (!is_done(&result)) {
             wake_wait(result);
             return;
         }
-        error = come_back(UINT64_MAX);
+        bound_move(NULL);
+        error = come_back();
     }
     if (error)
         after_error(error);

@@ -3,11 +3,16 @@
 
 #include "base/result.h"
 
-// Tries once, and takes at most that much of the GPU. Unless that is done, the process is waiting for what
-// the result says, or is lost.
+struct wake_bounds {
+    const uint64_t *most; // that may be taken on each device; NULL for all that is needed
+    bool stays_closed;    // the gate does, even with all memory back
+};
+
+// Tries once. Unless that is done, the process is waiting for what the result says, or is lost.
+struct result wake_try_within(const char *cause, struct wake_bounds bounds);
 struct result wake_try(const char *cause, uint64_t most);
-// Whether that much is enough to bring a part back.
-bool wake_can_use(uint64_t bytes);
+// Whether that much on each device is enough to bring a part back.
+bool wake_can_use(const uint64_t *bytes);
 // In place of a try.
 struct result wake_wait(struct result what);
 // Nobody waits for the wake any more.

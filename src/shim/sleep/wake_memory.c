@@ -26,7 +26,7 @@
 // Any user of the GPU can take that lock, and keep it.
 #define LOCK_PATIENCE (15 * SECOND)
 
-_Static_assert(ENTRY_RESOURCES == RECORD_MAX_DEVICES + 1, "a slot for each device, after the host's");
+_Static_assert((int)ENTRY_GPUS == RECORD_MAX_DEVICES, "a slot for each device");
 
 static PER_PROCESS struct {
     struct gpu {
@@ -40,13 +40,13 @@ static PER_PROCESS struct {
     } gpus[RECORD_MAX_DEVICES];
     bool holds_locks;
     uint64_t locked_out_at;
-    uint64_t published_need;
+    uint64_t published_need[RECORD_MAX_DEVICES];
 } wake;
 
-// The mover works only where there is one device.
 static uint64_t absent_from(const struct gpu *gpu)
 {
-    return mover_absent_bytes() + stack_limit_absent_on((CUdevice)(gpu - wake.gpus));
+    CUdevice device = (CUdevice)(gpu - wake.gpus);
+    return mover_absent_on(device) + stack_limit_absent_on(device);
 }
 
 static bool read_free(int slot, uint64_t *free_bytes)
@@ -62,8 +62,9 @@ static bool is_in_use(int device)
     return RECORD_GET(record.header->devices[device].committed);
 }
 
-static bool measure(int device, uint64_t listed, uint64_t known)
+static bool measure(int device)
 {
+    uint64_t listed = footprint_held_on(device), known = footprint_known_on(device);
     struct gpu gpu = {.awake = nvml_usage(device)};
     char uuid[96];
     uint64_t free_bytes;
@@ -81,10 +82,9 @@ static bool measure(int device, uint64_t listed, uint64_t known)
 
 bool wake_memory_measure_awake(void)
 {
-    uint64_t listed = footprint_held(), known = footprint_known();
     memset(wake.gpus, 0, sizeof wake.gpus);
     for (int device = 0; device < RECORD_MAX_DEVICES; device++)
-        if (is_in_use(device) && !measure(device, listed, known))
+        if (is_in_use(device) && !measure(device))
             return false;
     return true;
 }
@@ -93,7 +93,7 @@ uint64_t wake_memory_least_free(void)
 {
     uint64_t least = UINT64_MAX, free_bytes;
     for (int device = 0; device < RECORD_MAX_DEVICES; device++)
-        if (wake.gpus[device].awake.known && read_free(device + 1, &free_bytes))
+        if (wake.gpus[device].awake.known && read_free(GPU_SLOT(device), &free_bytes))
             least = smaller(least, free_bytes);
     return least;
 }
@@ -104,7 +104,7 @@ void wake_memory_measure_checkpoint(void)
         struct gpu *gpu = &wake.gpus[device];
         uint64_t most = gpu->size, free_bytes;
         if (gpu->is_estimate) {
-            uint64_t freed = read_free(device + 1, &free_bytes)
+            uint64_t freed = read_free(GPU_SLOT(device), &free_bytes)
                                  ? subtract_or_zero(free_bytes, gpu->awake.free) + gpu->absent
                                  : 0;
             most = larger(gpu->size + UNSEEN_ALLOWANCE, freed);
@@ -122,7 +122,7 @@ static uint64_t needed_on(const struct gpu *gpu)
     return (sleep_context_place() == CONTEXTS_CHECKPOINTED ? gpu->to_restore : 0) + absent_from(gpu);
 }
 
-uint64_t wake_memory_needed_to_restore(void)
+static uint64_t left_to_restore(void)
 {
     uint64_t bytes = 0;
     for (int device = 0; sleep_context_place() == CONTEXTS_CHECKPOINTED && device < RECORD_MAX_DEVICES;
@@ -133,12 +133,25 @@ uint64_t wake_memory_needed_to_restore(void)
 
 uint64_t wake_memory_needed(void)
 {
-    return wake_memory_needed_to_restore() + mover_absent_bytes() + stack_limit_absent_bytes();
+    return left_to_restore() + mover_absent_bytes() + stack_limit_absent_bytes();
 }
 
-uint64_t wake_memory_published_need(void)
+// We can't tell on which devices a restore has taken what it has.
+uint64_t wake_memory_needed_by_contexts(int device)
 {
-    return ATOMIC_GET(wake.published_need);
+    const struct gpu *gpu = &wake.gpus[device];
+    return (gpu->awake.known ? smaller(gpu->to_restore, left_to_restore()) : 0) +
+           stack_limit_absent_on(device);
+}
+
+uint64_t wake_memory_needed_on(int device)
+{
+    return wake_memory_needed_by_contexts(device) + mover_absent_on(device);
+}
+
+uint64_t wake_memory_published_need(int device)
+{
+    return ATOMIC_GET(wake.published_need[device]);
 }
 
 void wake_memory_publish(void)
@@ -146,21 +159,23 @@ void wake_memory_publish(void)
     struct entry *own = entries_own();
     for (int device = 0; device < RECORD_MAX_DEVICES; device++) {
         const struct gpu *gpu = &wake.gpus[device];
+        ATOMIC_SET(wake.published_need[device], wake_memory_needed_on(device));
         if (!gpu->awake.known)
             continue;
-        own->head.resources[device + 1].id = gpu->id;
-        own->body.held[device + 1] = sleep_context_place() == CONTEXTS_CHECKPOINTED
-                                         ? 0
-                                         : subtract_or_zero(gpu->size, absent_from(gpu));
+        // Another rank may ask for what we want, and would ask again for what has come back.
+        own->body.wanted[GPU_SLOT(device)] = smaller(own->body.wanted[GPU_SLOT(device)], needed_on(gpu));
+        own->head.resources[GPU_SLOT(device)].id = gpu->id;
+        own->body.held[GPU_SLOT(device)] = sleep_context_place() == CONTEXTS_CHECKPOINTED
+                                               ? 0
+                                               : subtract_or_zero(gpu->size, absent_from(gpu));
     }
-    ATOMIC_SET(wake.published_need, wake_memory_needed());
     RECORD_SET(record.header->sleep_detail.wake_bytes, wake_memory_needed());
     entries_publish();
 }
 
 bool wake_memory_free_after_restore(int device, uint64_t *free_bytes)
 {
-    if (!read_free(device + 1, free_bytes))
+    if (!read_free(GPU_SLOT(device), free_bytes))
         return false;
     *free_bytes -= ATOMIC_GET(wake.gpus[device].size);
     return true;
@@ -170,8 +185,10 @@ static struct result lock_devices(const struct need *needs, size_t count)
 {
     struct helper_message lock = {.operation = HELPER_LOCK};
     snprintf(lock.text, sizeof lock.text, "%s", queue_is_published() ? meeting_folder() : "");
-    wake.holds_locks = count;
     for (size_t i = 0; i < count; i++) {
+        if (!needs[i].bytes)
+            continue;
+        wake.holds_locks = true;
         int device = needs[i].slot - 1;
         lock.arguments[0].value = wake.gpus[device].awake.index;
         if (helper_ask(&lock) == NVML_OK)
@@ -184,15 +201,16 @@ static struct result lock_devices(const struct need *needs, size_t count)
     return result_done();
 }
 
-struct result wake_memory_reserve(uint64_t most)
+struct result wake_memory_reserve(const uint64_t *most)
 {
     struct need needs[RECORD_MAX_DEVICES];
     size_t count = 0;
     for (int device = 0; device < RECORD_MAX_DEVICES; device++)
         if (wake.gpus[device].awake.known) {
             struct gpu *gpu = &wake.gpus[device];
-            gpu->reserved = smaller(needed_on(gpu), most);
-            needs[count++] = (struct need){device + 1, gpu->id, gpu->reserved, needed_on(gpu), read_free};
+            gpu->reserved = smaller(needed_on(gpu), most ? most[device] : UINT64_MAX);
+            needs[count++] =
+                (struct need){GPU_SLOT(device), gpu->id, gpu->reserved, needed_on(gpu), read_free};
         }
 
     // Reserved under the locks, when no wake of another folder can be taking memory. A member has just made
@@ -220,7 +238,7 @@ bool wake_memory_is_ample(uint64_t bytes_taken)
     for (int device = 0; device < RECORD_MAX_DEVICES; device++) {
         const struct gpu *gpu = &wake.gpus[device];
         uint64_t free_bytes, needed = subtract_or_zero(gpu->reserved, smaller(bytes_taken, gpu->to_restore));
-        if (gpu->awake.known && (!read_free(device + 1, &free_bytes) || free_bytes < needed / 2))
+        if (gpu->awake.known && (!read_free(GPU_SLOT(device), &free_bytes) || free_bytes < needed / 2))
             return false;
     }
     return true;
@@ -230,7 +248,7 @@ void wake_memory_note_restore(void)
 {
     for (int device = 0; device < RECORD_MAX_DEVICES; device++)
         if (wake.gpus[device].awake.known)
-            queue_lower(device + 1, wake.gpus[device].to_restore);
+            queue_lower(GPU_SLOT(device), wake.gpus[device].to_restore);
 }
 
 void wake_memory_release(bool keeps_place)

@@ -17,15 +17,17 @@ void wake_memory_publish(void);
 // below zero. For any thread.
 bool wake_memory_free_after_restore(int device, uint64_t *free_bytes);
 
-// On all devices: the whole of it, and the part that the contexts need.
+// On all devices, and on one.
 uint64_t wake_memory_needed(void);
-uint64_t wake_memory_needed_to_restore(void);
-// The first as it was last published, for any thread.
-uint64_t wake_memory_published_need(void);
+uint64_t wake_memory_needed_on(int device);
+// The part that the contexts and their stacks need, which comes back on all devices at once.
+uint64_t wake_memory_needed_by_contexts(int device);
+// All that is needed there as it was last published, for any thread.
+uint64_t wake_memory_published_need(int device);
 
-// Reserves up to `most` on each device. On success no other wake takes the memory until wake_memory_release.
-// Otherwise the process keeps its place in the queue.
-struct result wake_memory_reserve(uint64_t most);
+// Reserves up to `most` on each device, or all that is needed if that is NULL. On success no other wake takes
+// the memory until wake_memory_release. Otherwise the process keeps its place in the queue.
+struct result wake_memory_reserve(const uint64_t *most);
 // For the driver's thread, in a restore: whether there is room for a request that must not be refused.
 bool wake_memory_is_ample(uint64_t bytes_taken);
 // The contexts are back, so their part of the reservation is no longer to come.
