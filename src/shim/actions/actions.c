@@ -164,7 +164,7 @@ bool action_wake(const char *cause, struct reply *reply)
     if (before == PHASE_LOST || before == PHASE_AWAKE)
         return true;
 
-    struct result result = waker ? waker(cause) : wake_try(cause, UINT64_MAX);
+    struct result result = waker ? waker(cause) : wake_try(cause, (struct wake_bounds){0});
     if (sleep_phase() == PHASE_WAITING_FOR_ROOM) {
         reply_set(reply, OUTCOME_FAILED, "still asleep, waiting for %s", EXPLAIN(&result));
         return false;

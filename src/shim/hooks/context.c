@@ -17,6 +17,7 @@
 #include "reclaim/caches.h"
 #include "reclaim/claim.h"
 #include "reclaim/synchronizer.h"
+#include "share/finding_room.h"
 #include "sleep/refusals.h"
 #include "sleep/thread_ends.h"
 #include "stacks/modules.h"
@@ -83,6 +84,8 @@ static CUresult end_creation(CUresult result, const CUcontext *handle, CUdevice 
             context->references++;
     }
     lock_release(&lifetimes, LOCK_CONTEXT_LIFETIMES);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        finding_room_note_device(device);
     return result;
 }
 

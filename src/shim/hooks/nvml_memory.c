@@ -16,8 +16,7 @@ static void adjust_figures(nvml_device device, struct nvml_memory *memory)
     // The process may be asleep, or not have started CUDA.
     int ordinal = gate_hooks_are_enabled() ? nvml_cuda_device(device) : -1;
     uint64_t usable = memory->free + memory->used, free_now = memory->free, total = memory->total;
-    if (membership_is_active() && options.share_free == SHARE_FREE_OBTAINABLE && ordinal >= 0 &&
-        ordinal < membership_gpu_count())
+    if (membership_has_gpu(ordinal) && options.share_free == SHARE_FREE_OBTAINABLE)
         free_now = subtract_or_zero(smaller(free_now + membership_obtainable(ordinal), usable),
                                     wake_memory_published_need(ordinal));
     limit_apply(ordinal, false, &free_now, &total);

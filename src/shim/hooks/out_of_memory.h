@@ -8,21 +8,18 @@
 // Makes a call that takes `size` bytes on a device, and again for as long as room can be found for it. Gives
 // its last result. The process may sleep between two attempts, so hold no lock, and after an error make no
 // call to the driver.
-#define RETRY_WITH_ROOM_ON(device, size, call)                                                               \
+#define RETRY_WITH_ROOM(device, size, call)                                                                  \
     __extension__({                                                                                          \
-        struct attempts attempts_ = {(device), (size), 0, 0, 0};                                             \
+        struct attempts attempts_ = {(size), 0, 0, 0};                                                       \
         CUresult result_ = SELDOM(__atomic_load_n(&membership_has_promises, __ATOMIC_RELAXED))               \
-                               ? finding_room_honour_promises(&attempts_)                                    \
+                               ? finding_room_honour_promises((device), &attempts_)                          \
                                : CUDA_SUCCESS;                                                               \
         while (!result_ && SELDOM((result_ = (call)) == CUDA_ERROR_OUT_OF_MEMORY))                           \
-            result_ = finding_room_for_hook(&attempts_);                                                     \
+            result_ = finding_room_for_hook((device), &attempts_);                                           \
         if (SELDOM(attempts_.granted))                                                                       \
             finding_room_end();                                                                              \
         result_;                                                                                             \
     })
-
-// The same in the current context.
-#define RETRY_WITH_ROOM(size, call) RETRY_WITH_ROOM_ON(-1, size, call)
 
 // Gives the result of a call that takes memory in the current context, or refuses it. track_allocation must
 // follow.
@@ -33,4 +30,4 @@
          : (call))
 
 // Both.
-#define ALLOCATE_HERE(size, call) WITHIN_LIMIT(size, RETRY_WITH_ROOM(size, call))
+#define ALLOCATE_HERE(size, call) WITHIN_LIMIT(size, RETRY_WITH_ROOM(track_current_device(), size, call))

@@ -129,12 +129,18 @@ static bool allocate_movable(CUdeviceptr *address, size_t size, CUmemoryPool poo
 }
 
 // A captured allocation takes its memory at the graph's launch.
+RARE static int device_of_last_pool(void)
+{
+    uint32_t id = pool_id(last.pool, last.context);
+    return id ? (int)pools_entry(id)->device : -1;
+}
+
 RARE static bool is_within_limit(const struct record_block *block)
 {
     uint32_t id = pool_id(last.pool, last.context);
     return stream_capturing_graph((CUstream)block->stream) ||
-           limit_admit((struct limit_demand){
-               .device = id ? (int)pools_entry(id)->device : -1, .size = block->size, .pool = id});
+           limit_admit(
+               (struct limit_demand){.device = device_of_last_pool(), .size = block->size, .pool = id});
 }
 
 #define ALLOCATE_ORDERED(pool, call)                                                                         \
@@ -142,8 +148,9 @@ RARE static bool is_within_limit(const struct record_block *block)
         struct record_block block;                                                                           \
         begin_ordered(&block, size, pool, stream);                                                           \
         bool is_limited = limit_is_set();                                                                    \
-        CUresult result = SELDOM(is_limited) && !is_within_limit(&block) ? CUDA_ERROR_OUT_OF_MEMORY          \
-                                                                         : RETRY_WITH_ROOM(size, call);      \
+        CUresult result = SELDOM(is_limited) && !is_within_limit(&block)                                     \
+                              ? CUDA_ERROR_OUT_OF_MEMORY                                                     \
+                              : RETRY_WITH_ROOM(device_of_last_pool(), size, call);                          \
         result = end_ordered(&block, result, address);                                                       \
         if (SELDOM(is_limited))                                                                              \
             limit_settle();                                                                                  \

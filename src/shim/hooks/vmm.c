@@ -44,9 +44,9 @@ static CUresult create(vmm_handle *handle, size_t size, const CUmemAllocationPro
 {
     // No room on the GPU helps an allocation on the host.
     bool is_on_host = location_device(&properties->location) < 0;
-    CUresult result = is_on_host
-                          ? REAL(hook_vmm_create)(handle, size, properties, flags)
-                          : RETRY_WITH_ROOM(size, REAL(hook_vmm_create)(handle, size, properties, flags));
+    CUresult result = is_on_host ? REAL(hook_vmm_create)(handle, size, properties, flags)
+                                 : RETRY_WITH_ROOM(location_device(&properties->location), size,
+                                                   REAL(hook_vmm_create)(handle, size, properties, flags));
     if (result && result != CUDA_ERROR_OUT_OF_MEMORY)
         return result;
     bool is_on_device = track_device(location_device(&properties->location));

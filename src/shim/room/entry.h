@@ -17,7 +17,6 @@ enum {
     ENTRY_RESOURCES = 1 + ENTRY_GPUS,
     ENTRY_ASKS = 32,
     HOST_SLOT = 0,
-    SHARED_SLOT = 1,
 };
 
 // Each process lists the GPUs by its own CUDA ordinals, so in another's entry a GPU is found by its id.

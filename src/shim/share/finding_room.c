@@ -34,25 +34,22 @@ static PER_THREAD int named_slot;
 
 // The driver tells a thread's context even while the process sleeps. A call with none, such as the load of a
 // library, can only take memory where there is one.
-static int device_of(const struct attempts *attempts)
+static int or_current(int device)
 {
-    if (attempts->device >= 0)
-        return attempts->device;
+    if (device >= 0)
+        return device;
     const struct context *context = contexts_find(driver_current_context());
     context = context ? context : contexts_next(NULL);
     return context ? (int)RECORD_GET(context->device) : 0;
 }
 
 // Each attempt must get more than the last, so they end when the neighbours have no more to give.
-static bool ask_neighbours(struct attempts *attempts, const char *call)
+static bool ask_neighbours(int device, struct attempts *attempts, const char *call)
 {
     uint64_t margin = FIRST_MARGIN << attempts->count,
              least = larger(attempts->size, attempts->granted + MIB);
     uint64_t wanted = attempts->size ? attempts->size + margin : larger(FIRST_GUESS, 2 * attempts->granted);
-    if (!membership_is_active() || wanted > LARGEST_NEED || (attempts->size && margin > LARGEST_MARGIN))
-        return false;
-    int device = device_of(attempts);
-    if (device >= membership_gpu_count())
+    if (!membership_has_gpu(device) || wanted > LARGEST_NEED || (attempts->size && margin > LARGEST_MARGIN))
         return false;
     attempts->count += attempts->size != 0;
     int saved_errno = errno;
@@ -64,12 +61,12 @@ static bool ask_neighbours(struct attempts *attempts, const char *call)
 }
 
 // `otherwise` is for a call that can't wait.
-static CUresult ask_from_hook(struct attempts *attempts, CUresult otherwise)
+static CUresult ask_from_hook(int device, struct attempts *attempts, CUresult otherwise)
 {
     struct gate_step step;
     if (!membership_is_active() || claim_is_ours() || !gate_step_out(&step))
         return otherwise;
-    bool has_room = ask_neighbours(attempts, step.call.slot->name);
+    bool has_room = ask_neighbours(device, attempts, step.call.slot->name);
     return gate_step_in(&step, has_room ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY);
 }
 
@@ -84,21 +81,22 @@ static void ask_worker(struct attempts *attempts)
     attempts->reliefs = shortage_ask() ? attempts->reliefs + 1 : MOST_RELIEFS;
 }
 
-CUresult finding_room_for_hook(struct attempts *attempts)
+CUresult finding_room_for_hook(int device, struct attempts *attempts)
 {
     // The worker is waiting for that thread.
     if (caches_is_own_thread)
         return CUDA_ERROR_OUT_OF_MEMORY;
     if (pool_blocks_release_idle())
         return CUDA_SUCCESS;
+    device = or_current(device);
     struct gate_step step;
     if (may_ask_worker(attempts) &&
-        !shortage_is_hopeless(subtract_or_zero(attempts->size, membership_obtainable(device_of(attempts)))) &&
+        !shortage_is_hopeless(subtract_or_zero(attempts->size, membership_obtainable(device))) &&
         gate_step_out(&step)) {
         ask_worker(attempts);
         return gate_step_in(&step, CUDA_SUCCESS);
     }
-    return ask_from_hook(attempts, CUDA_ERROR_OUT_OF_MEMORY);
+    return ask_from_hook(device, attempts, CUDA_ERROR_OUT_OF_MEMORY);
 }
 
 // The driver is faster than NVML, but only tells of the current context's device.
@@ -112,17 +110,17 @@ static bool read_free(int device, uint64_t *free_bytes)
     return usage.known;
 }
 
-CUresult finding_room_honour_promises(struct attempts *attempts)
+CUresult finding_room_honour_promises(int device, struct attempts *attempts)
 {
     // A captured allocation takes nothing yet, and idle pools are used first.
     if (claim_capture_is_open() || attempts->size < LEAST_SIZE_TO_CHECK)
         return CUDA_SUCCESS;
-    int device = device_of(attempts);
+    device = or_current(device);
     uint64_t free_bytes, promised = membership_promised(device);
     if (!promised || attempts->size <= membership_idle_bytes(device) || !read_free(device, &free_bytes) ||
         free_bytes >= attempts->size + promised || free_bytes < attempts->size)
         return CUDA_SUCCESS;
-    return ask_from_hook(attempts, CUDA_SUCCESS);
+    return ask_from_hook(device, attempts, CUDA_SUCCESS);
 }
 
 void finding_room_end(void)
@@ -140,7 +138,7 @@ bool finding_room_after_attempt(const struct gate_slot *slot, int result, unsign
     static PER_THREAD struct attempts attempts;
     if (!retries)
         attempts = (struct attempts){0};
-    attempts.device = named_slot - GPU_SLOT(0);
+    int device = named_slot - GPU_SLOT(0);
     named_slot = 0;
     bool lacks_room = result == CUDA_ERROR_OUT_OF_MEMORY && !limit_has_refused(slot);
     if (lacks_room && may_ask_worker(&attempts)) {
@@ -148,7 +146,7 @@ bool finding_room_after_attempt(const struct gate_slot *slot, int result, unsign
         return true;
     }
     // A call that fails during a capture may have broken it.
-    if (lacks_room && !claim_capture_is_open() && ask_neighbours(&attempts, slot->name))
+    if (lacks_room && !claim_capture_is_open() && ask_neighbours(or_current(device), &attempts, slot->name))
         return true;
     room_request_end();
     return false;

@@ -7,17 +7,17 @@
 #include <cuda.h>
 
 struct attempts {
-    int device;    // -1 for that of the current context
     uint64_t size; // 0 if it is not known
     uint64_t granted;
     unsigned count;
     unsigned reliefs; // from the process's own idle memory
 };
 
-// For a hook. Returns CUDA_SUCCESS if the call is to be made again, and otherwise its result.
-CUresult finding_room_for_hook(struct attempts *attempts);
+// For a hook, with -1 if it does not know the device. Returns CUDA_SUCCESS if the call is to be made again,
+// and otherwise its result.
+CUresult finding_room_for_hook(int device, struct attempts *attempts);
 // The same before the first attempt, while room is reserved for another member.
-CUresult finding_room_honour_promises(struct attempts *attempts);
+CUresult finding_room_honour_promises(int device, struct attempts *attempts);
 // After the last attempt, if any room was granted.
 void finding_room_end(void);
 

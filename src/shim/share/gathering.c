@@ -267,7 +267,7 @@ struct result gathering_wake(const char *cause)
     if (gathering.last_round)
         began -= smaller(began - gathering.last_round, LONGEST_TIME_BETWEEN_ROUNDS);
     struct result result =
-        wake_try_within(cause, (struct wake_bounds){has_room ? NULL : progress.bytes, !progress.may_open});
+        wake_try(cause, (struct wake_bounds){has_room ? NULL : progress.bytes, !progress.may_open});
     gathering.last_round = clock_now();
     gathering.time_in_rounds += gathering.last_round - began;
     if (sleep_phase() != PHASE_AWAKE)
@@ -380,11 +380,6 @@ const char *gathering_wake_cause(void)
     if (!membership_is_active())
         return NULL;
     return is_wanted_by_job() ? for_job : may_return() ? "its priority" : NULL;
-}
-
-bool gathering_may_return(void)
-{
-    return gathering_wake_cause();
 }
 
 uint64_t gathering_interval(void)

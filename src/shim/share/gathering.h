@@ -13,7 +13,6 @@ void gathering_attend(void);
 // Why a sleeper is to wake though no call waits, or NULL: another rank of its job wakes, or it has a high
 // priority, has had to yield, and can have its room back for nothing.
 const char *gathering_wake_cause(void);
-bool gathering_may_return(void);
 
 // How soon to take the next step.
 uint64_t gathering_interval(void);

@@ -54,19 +54,19 @@ int membership_gpu_count(void)
     return membership.gpu_count;
 }
 
-static bool is_shared(int device)
+bool membership_has_gpu(int device)
 {
     return membership_is_active() && device >= 0 && device < membership.gpu_count;
 }
 
 uint64_t membership_idle_bytes(int device)
 {
-    return is_shared(device) ? ATOMIC_GET(membership.gpus[device].idle_bytes) : 0;
+    return membership_has_gpu(device) ? ATOMIC_GET(membership.gpus[device].idle_bytes) : 0;
 }
 
 uint64_t membership_promised(int device)
 {
-    return is_shared(device) ? ATOMIC_GET(membership.gpus[device].promised) : 0;
+    return membership_has_gpu(device) ? ATOMIC_GET(membership.gpus[device].promised) : 0;
 }
 
 bool membership_read_free(int slot, uint64_t *free_bytes)
@@ -143,7 +143,7 @@ void membership_cancel(void)
 
 uint64_t membership_obtainable(int device)
 {
-    if (!is_shared(device) || options.share_free != SHARE_FREE_OBTAINABLE)
+    if (!membership_has_gpu(device) || options.share_free != SHARE_FREE_OBTAINABLE)
         return 0;
     struct thread_state before;
     process_defer_interruptions(&before);

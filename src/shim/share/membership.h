@@ -15,6 +15,8 @@ bool membership_is_active(void);
 void membership_follow_options(void);
 // How many GPUs it sees, and so shares. The functions below take their CUDA ordinals.
 int membership_gpu_count(void);
+// False too in a process that is no member.
+bool membership_has_gpu(int device);
 bool membership_read_free(int slot, uint64_t *free_bytes);
 // What the neighbours could give up, or 0 if the server is to be told only what is free.
 uint64_t membership_obtainable(int device);

@@ -163,13 +163,7 @@ void wake_forget_freed(void)
         wake_memory_publish();
 }
 
-struct result wake_try(const char *cause, uint64_t most)
-{
-    (void)most;
-    return wake_try_within(cause, (struct wake_bounds){0});
-}
-
-struct result wake_try_within(const char *cause, struct wake_bounds bounds)
+struct result wake_try(const char *cause, struct wake_bounds bounds)
 {
     begin_once();
     wake_forget_freed();

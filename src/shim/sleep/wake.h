@@ -9,8 +9,7 @@ struct wake_bounds {
 };
 
 // Tries once. Unless that is done, the process is waiting for what the result says, or is lost.
-struct result wake_try_within(const char *cause, struct wake_bounds bounds);
-struct result wake_try(const char *cause, uint64_t most);
+struct result wake_try(const char *cause, struct wake_bounds bounds);
 // Whether that much on each device is enough to bring a part back.
 bool wake_can_use(const uint64_t *bytes);
 // In place of a try.

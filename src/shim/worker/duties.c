@@ -62,8 +62,7 @@ static uint64_t while_asleep(const struct worker_inputs *inputs)
     const char *cause = call                     ? call->name
                         : call_wants_room        ? "an allocation"
                         : wake_must_finish_for() ? wake_must_finish_for()
-                        : gathering_may_return() ? "its priority"
-                                                 : NULL;
+                                                 : gathering_wake_cause();
     if (!cause) {
         if (!inputs->request_wants_wake && sleep_phase() == PHASE_WAITING_FOR_ROOM)
             wake_cancel();

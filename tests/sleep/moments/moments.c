@@ -20,9 +20,9 @@ int open_wake_lock(void)
         end += sprintf(end, "%s%02x", i == 0 || (i % 2 == 0 && i >= 4 && i <= 10) ? "-" : "",
                        (unsigned char)uuid.bytes[i]);
     struct entry entry = {.head = {.version = ENTRY_VERSION}, .body = {.name = "the test"}};
-    entry.head.resources[SHARED_SLOT].id = entry_resource_id(name);
+    entry.head.resources[GPU_SLOT(0)].id = entry_resource_id(name);
     entry_encode(&entry, no_reservation);
-    entry.head.resources[SHARED_SLOT].reserved = 1024 * GIB;
+    entry.head.resources[GPU_SLOT(0)].reserved = 1024 * GIB;
     entry_encode(&entry, reservation);
 
     snprintf(path, sizeof path, "%s/test-XXXXXX" ENTRY_SUFFIX, getenv("VACATE_DIR"));
