@@ -68,7 +68,7 @@ install_headers('include/vacate.h')
 subdir('packaging')
 
 if get_option('tests')
-  foreach folder : ['sim', 'contract', 'tracking', 'sleep', 'tracking/conditions', 'unit', 'cli/report',
+  foreach folder : ['sim', 'contract', 'devices', 'tracking', 'sleep', 'tracking/conditions', 'unit', 'cli/report',
     'cli', 'fuzz', 'gpu', 'bench', 'cli/compatibility', 'sleep/moments', 'sleep/random',
     'python', 'mover', 'share', 'fuzz/differential']
     subdir('tests' / folder)

@@ -2,6 +2,7 @@
 
 #include "base/atomic.h"
 #include "base/lock.h"
+#include "blocks/ipc_import.h"
 #include "blocks/movable.h"
 
 #include <stdlib.h>
@@ -27,7 +28,10 @@ static CUresult update_access(struct context *owner)
         if (link->owner == owner && link->user->device != owner->device)
             now |= device_bit(link->user->device);
     ATOMIC_SET(owner->peers, now);
-    return now == before ? CUDA_SUCCESS : movable_change_peers(owner->handle, before, now);
+    if (now == before)
+        return CUDA_SUCCESS;
+    ipc_import_change_peers(owner->handle, before, now);
+    return movable_change_peers(owner->handle, before, now);
 }
 
 static struct link **find(const struct context *owner, const struct context *user, enum peer_reason reason)
