@@ -32,7 +32,7 @@ void note_windows(uint32_t words[WINDOWS][WINDOW_WORDS])
 static void map_new_memory(struct block *block)
 {
     const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                            .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+                                            .location = access_for(block->gpu, true).location};
     const CUmemAccessDesc grant = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUmemGenericAllocationHandle handle;
     CALL(cuMemAddressReserve(&block->device, block->size, 0, 0, 0));
@@ -45,7 +45,8 @@ static void map_new_memory(struct block *block)
 VERB(alloc)
 {
     struct block *block = &blocks[given[0]];
-    *block = (struct block){.kind = (enum block_kind)given[1], .size = given[2]};
+    *block = (struct block){.kind = (enum block_kind)given[1], .size = given[2], .gpu = given[3]};
+    use_device(block->gpu);
     const size_t size = block->size;
     size_t pitch;
     switch (block->kind) {
@@ -123,10 +124,10 @@ void free_all_blocks(void)
             verb_free(&slot);
 }
 
-void forget_blocks_of_context(void)
+void forget_blocks_of_context(size_t gpu)
 {
     for (struct block *block = blocks; block < blocks + SLOTS; block++)
-        if (block->kind != POOLED && block->kind != VMM)
+        if (block->gpu == gpu && block->kind != POOLED && block->kind != VMM)
             forget(block);
 }
 
@@ -150,7 +151,7 @@ VERB(attributes)
     const CUdeviceptr address = window_of(given[0], 1);
 #define ATTRIBUTE(name, origin)                                                                              \
     note_attribute(#name, CU_POINTER_ATTRIBUTE_##name, address, (uint64_t)(origin))
-    ATTRIBUTE(CONTEXT, context);
+    ATTRIBUTE(CONTEXT, context_on(block->gpu));
     ATTRIBUTE(MEMORY_TYPE, 0);
     ATTRIBUTE(DEVICE_POINTER, block->device);
     ATTRIBUTE(HOST_POINTER, block->host);

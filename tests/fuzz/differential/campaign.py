@@ -33,7 +33,7 @@ class Failure:
 
 def lasting_effect(program):
     """What would limit the sleeps of later programs in its process."""
-    if any(line.verb in ("lend", "sync_memops") for line in program):
+    if any(line.verb in ("lend", "sync_memops", "open_pool") for line in program):
         return "shares memory"
     return "uses a per-thread stream" if any("own" in line.arguments for line in program) else None
 

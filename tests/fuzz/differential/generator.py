@@ -16,6 +16,8 @@ from fuzz.differential.model import (
 from fuzz.differential.script import Line
 from harness import KIB, MIB
 
+# Two GPUs are linked if they can have peer access.
+ONE_GPU, LINKED_GPUS, UNLINKED_GPUS = MACHINES = "one", "linked", "unlinked"
 LENGTH = 70
 SMALL_SIZES = [768, 4 * KIB, 70_000, MIB]
 # The largest is rare, because a simulated sleep hashes every byte.
@@ -53,21 +55,23 @@ TOPICS = {
     "grow_the_stack": 0.04,
     "reset": 0.03,
 }
-ONCE = {"relay", "grow_the_stack", "reset"}
-SLOW_ON_A_GPU = {"reset", "grow_the_stack"}
+TOPICS_OF_TWO_GPUS = {"allocate_far": 1, "copy_across": 1, "change_access": 0.8, "reset_far": 0.15}
+ONCE = {"relay", "grow_the_stack", "reset", "reset_far"}
+SLOW_ON_A_GPU = {"reset", "reset_far", "grow_the_stack"}
 
 
 class Generator:
-    def __init__(self, seed, is_simulated):
+    def __init__(self, seed, is_simulated, machine):
+        self.machine = machine
         self.random = random.Random(seed)
         self.model = Model(is_simulated)
         self.lines = []
-        # Stream numbers 0 and 1 stand for the default streams, and pool 0 for the default pool.
-        self.numbers = Counter(s=1)
+        # Stream numbers 0 and 1 stand for the default streams, and pools 0 and 1 for the default pools.
+        self.numbers = Counter(s=1, p=1)
         self.threads = range(self.pick([1, 2, 3, 4]))
         self.weights = {
             topic: self.pick([1, 2, 4])
-            for topic, chance in TOPICS.items()
+            for topic, chance in (TOPICS if machine == ONE_GPU else TOPICS | TOPICS_OF_TWO_GPUS).items()
             if self.chance(chance if is_simulated or topic not in SLOW_ON_A_GPU else chance / 4)
         }
         # The use of a per-thread stream may forbid a checkpoint too.
@@ -75,6 +79,9 @@ class Generator:
         self.depth = 0
 
     def program(self):
+        if self.machine != ONE_GPU:
+            self.emit("open_far", int(self.machine == LINKED_GPUS))
+            self.new_far_stream()
         for _ in range(self.pick([1, 2, 3])):
             self.new_stream()
         for sleep_at in (LENGTH * 2 // 3, LENGTH):
@@ -182,7 +189,7 @@ class Generator:
     def read(self, name):
         if name in self.model.blocks and self.model.blocks[name].kind in HOST_KINDS:
             return self.emit("peek", name)
-        return self.emit("read", name, on="legacy")
+        return self.emit("read", name, on="legacy") or self.emit("read_far", name)
 
     def new_stream(self, kind=None):
         name = self.name("s")
@@ -193,6 +200,9 @@ class Generator:
             self.pick([0, 0, 1]),
         )
         return name
+
+    def new_far_stream(self):
+        self.emit("stream", self.name("s"), "non_blocking", 0, "far")
 
     def new_block(self, kind, size=None):
         name, size = self.name("b"), size or self.pick(SIZES_OF_KINDS.get(kind, SIZES))
@@ -469,15 +479,51 @@ class Generator:
             else:
                 self.manage_streams()
 
-    def reset(self):
+    def reset(self, verb="reset"):
         self.digress(8)
         for thread in list(self.model.overlapping):
             self.emit("join", thread=thread)
         self.emit("sync_context")
         if self.chance(0.5):
             self.emit("sleep")
-        self.emit("reset", thread=0)
+        self.emit(verb, thread=0)
+
+    def reset_far(self):
+        self.reset("reset_far")
+        self.new_far_stream()
+
+    def allocate_far(self):
+        name, kind = self.name("b"), self.pick(["plain"] * 4 + ["pitched", "vmm", "pool", "pool"])
+        size = self.pick(SIZES_OF_KINDS.get(kind, SIZES))
+        stream = self.pick(name for name, stream in self.model.streams.items() if stream.gpu == "far")
+        if not stream:
+            self.new_far_stream()
+        elif len(self.model.pools) < 4 and self.chance(0.1):
+            self.emit("pool", self.name("p"), "far")
+        elif kind == "pool":
+            self.emit("alloc_async", stream, name, size)
+        else:
+            self.emit("alloc", name, kind, size, "far")
+        self.emit_on(stream, "fill", name, self.value())
+
+    def copy_across(self):
+        ends = [
+            self.pick(name for name, block in self.model.blocks.items() if block.gpu == "far"),
+            self.block(),
+        ]
+        self.random.shuffle(ends)
+        if self.emit_on(self.stream(), self.pick(["copy", "copy", "copy_rows", "peer_copy"]), *ends):
+            self.read(ends[0])
+
+    def change_access(self):
+        gpu, pool, mapping = self.pick(["near", "near", "far"]), self.pool(), self.block({"vmm"})
+        is_open = int(self.chance(0.75))
+        if not is_open:
+            self.emit("sync_context")
+        choices = [("enable_peer" if is_open else "disable_peer", gpu)] * 2
+        self.emit(*self.pick([*choices, ("open_pool", pool, is_open), ("open_mapping", mapping, is_open)]))
+        self.work()
 
 
-def generate(seed, is_simulated):
-    return Generator(seed, is_simulated).program()
+def generate(seed, is_simulated, machine=ONE_GPU):
+    return Generator(seed, is_simulated, machine).program()

@@ -60,6 +60,7 @@ static void run(const struct line *line)
 {
     current_line = line->number;
     line->verb->run(line->given);
+    use_device(NEAR);
 }
 
 static _Thread_local struct worker *self;
@@ -122,12 +123,14 @@ static void end_program(int number)
     for (int thread = 1; thread < THREADS; thread++)
         if (workers[thread].exists)
             dispatch((struct line){.number = number, .thread = thread, .verb = &end_thread_entry});
-    CALL(cuCtxSynchronize());
+    synchronize_contexts();
     take_back_all();
     destroy_graphs();
     free_all_blocks();
     destroy_streams_and_events();
+    use_device(NEAR);
     restore_pools();
+    close_far();
     finish_process_state();
     note("ends");
     start_measuring();

@@ -57,8 +57,14 @@ enum waiter {
     FUNCTION
 };
 
+enum gpu {
+    NEAR,
+    FAR
+};
+
 struct block {
     enum block_kind kind;
+    size_t gpu;
     bool is_of_graph; /* its memory comes with each launch */
     size_t size;
     CUdeviceptr device;
@@ -101,7 +107,11 @@ void start_measuring(void);
 void finish_process_state(void);
 
 /* streams.c */
+/* Also makes its context current, for the rest of the line. */
 CUstream stream_at(size_t slot);
+size_t gpu_of_stream(size_t slot);
+const struct kernels *kernels_for(size_t stream_slot);
+void synchronize_contexts(void);
 bool is_capturing(CUstream stream);
 void destroy_streams_and_events(void);
 
@@ -112,7 +122,7 @@ CUdeviceptr window_of(size_t slot, int window);
 void note_windows(uint32_t words[WINDOWS][WINDOW_WORDS]);
 void free_all_blocks(void);
 /* After a reset, which has freed them. */
-void forget_blocks_of_context(void);
+void forget_blocks_of_context(size_t gpu);
 
 /* pools.c */
 CUmemoryPool pool_at(size_t slot);
@@ -121,6 +131,14 @@ void restore_pools(void);
 
 /* graphs.c */
 void destroy_graphs(void);
+
+/* far.c. The context is NULL in a program that has not opened it. */
+extern CUcontext far_context;
+extern struct kernels far_kernels;
+CUcontext context_on(size_t device);
+void use_device(size_t device);
+CUmemAccessDesc access_for(size_t device, bool is_open);
+void close_far(void);
 
 /* peer.c */
 void serve_as_peer(void);

@@ -1,5 +1,5 @@
-executable('interpreter', 'blocks.c', 'graphs.c', 'interpreter.c', 'peer.c', 'pools.c', 'process.c', 'script.c',
-  'streams.c', 'watchdog.c', 'work.c',
+executable('interpreter', 'blocks.c', 'far.c', 'graphs.c', 'interpreter.c', 'peer.c', 'pools.c', 'process.c',
+  'script.c', 'streams.c', 'watchdog.c', 'work.c',
   dependencies: test_program)
 
 foreach frame : ['1024', '65536']

@@ -18,6 +18,15 @@ FAMILIES = {"pitched": "plain", "vmm": "pool"}
 # While one of these waits for the GPU, the driver keeps other threads out.
 HOLD_THE_DRIVER = {"free", "churn"}
 MAY_OVERLAP = {*HOLD_THE_DRIVER, "sync_stream", "sync_event", "sync_context"}
+COPIES = {"copy", "copy_rows"}
+OTHER_GPU = {"near": "far", "far": "near"}
+# What a stream of the far GPU is used for.
+FAR_VERBS = {
+    *COPIES,
+    *("peer_copy", "fill", "add", "memset", "memset_whole", "host_increment", "delay"),
+    *("alloc_async", "alloc_from", "free_async"),
+    *("record", "wait_event", "sync_stream", "poll_stream", "destroy_stream"),
+}
 
 
 class Incorrect(Exception):
@@ -56,6 +65,7 @@ class Block:
     last_user: tuple = (0, "legacy")  # a thread and a stream
     is_written: bool = False
     is_lent: bool = False
+    gpu: str = "near"
 
 
 @dataclass
@@ -70,7 +80,7 @@ class Step:
     def shape(self):
         """What an update must leave as it is."""
         is_copy = self.line.verb == "copy"
-        return self.line.verb, [family(block) for block in self.reads + self.writes if is_copy]
+        return self.line.verb, [(family(block), block.gpu) for block in self.reads + self.writes if is_copy]
 
 
 @dataclass(eq=False)
@@ -97,6 +107,7 @@ class Stream:
     clock: frozenset = frozenset()
     capture: Graph | None = None
     held_by: str = ""
+    gpu: str = "near"
 
 
 class Model:
@@ -106,13 +117,18 @@ class Model:
         self.legacy = Stream(is_blocking=False)
         self.streams, self.own_streams, self.blocking_streams = {}, {}, []
         self.blocks, self.events, self.graphs, self.instances = {}, {}, {}, {}
-        self.pools, self.current_pool = {"p0"}, "p0"
+        self.pools, self.current_pool = {"p0": "near"}, "p0"
         self.names = set()
         self.host, self.all_work = frozenset(), frozenset()
         self.lowered_flags = set()
         self.overlapping = {}  # by thread: the verb, and what the host knows once it has returned
         self.capture_modes = {}
         self.is_crowded = False
+        self.work_on = {"near": frozenset()}
+        self.gpus_are_linked = False
+        # What the other GPU may touch: the plain blocks of these GPUs, and these pools and mappings.
+        self.opened = set()
+        self.graph_has_crossed = False
         self.line = None
 
     def apply(self, line):
@@ -120,6 +136,8 @@ class Model:
         require((line.verb == "join") == (line.thread in self.overlapping))
         if self.lowered_flags or line.verb == "hold":
             require(line.verb in ("release", "pause") or not self.overlapping_verbs() & HOLD_THE_DRIVER)
+        if any(self.streams[name].gpu == "far" for name in line.arguments if name in self.streams):
+            require(line.verb in FAR_VERBS)
         self.line = line
         getattr(self, line.verb)(*line.arguments)
 
@@ -186,6 +204,7 @@ class Model:
     def advance(self, stream, clock):
         stream.clock = clock | {len(self.all_work)}
         self.all_work |= stream.clock
+        self.work_on[stream.gpu] |= stream.clock
 
     def mark(self, stream):
         """For a call in stream order that runs nothing, and so may not pass order on between streams."""
@@ -205,8 +224,24 @@ class Model:
                     raise Unwritten(block)
             written.update(step.writes)
 
+    def is_in_reach(self, block, gpu):
+        key = block.gpu if block.kind in PLAIN_KINDS else block.pool or block.name
+        return block.gpu == gpu or block.kind in HOST_KINDS or key in self.opened
+
+    def require_reach(self, step, gpu, is_in_graph=False):
+        """A copy needs no access to a plain block, and its peer form none at all."""
+        for block in step.reads + step.writes:
+            # A copy through the host may wait for any stream.
+            require(block.gpu == gpu or self.is_simulated or not self.lowered_flags)
+            if not self.is_in_reach(block, gpu) and step.line.verb != "peer_copy":
+                require(step.line.verb in (*COPIES, "read", "write") and block.kind in PLAIN_KINDS)
+                require(self.gpus_are_linked or not is_in_graph)
+            self.graph_has_crossed |= is_in_graph and block.gpu != gpu
+
     def run_steps(self, name, steps, fresh=None):
         stream = self.running_stream(name)
+        for step in steps:
+            self.require_reach(step, stream.gpu)
         clock = self.start_of_next_work(stream)
         self.check_steps(steps, clock, fresh)
         self.advance(stream, clock)
@@ -226,6 +261,7 @@ class Model:
         capture = self.any_stream(name).capture
         step = self.step(reads, writes, kinds, capture)
         if capture:
+            self.require_reach(step, "near", is_in_graph=True)
             capture.steps.append(step)
         else:
             self.run_steps(name, [step])
@@ -275,7 +311,7 @@ class Model:
     def plugin(self, _frame):
         require(not self.lowered_flags)
         self.require_safe_for_captures()
-        self.wait(self.all_work)
+        self.wait(self.work_on["near"])
 
     def churn(self, _rounds, _size, _value):
         require(not self.lowered_flags and not self.is_crowded)
@@ -286,18 +322,70 @@ class Model:
         require(self.is_simulated and not self.overlapping)
         self.plugin(0)
 
-    def reset(self):
+    def reset(self, gpu="near"):
         self.require_calm()
         require(self.line.thread == 0 and not self.overlapping and self.all_work <= self.host)
         require(not any(block.is_lent or block.kind == "graph" for block in self.blocks.values()))
-        self.blocks = {name: block for name, block in self.blocks.items() if block.kind in ("pool", "vmm")}
+        self.blocks = {
+            name: block
+            for name, block in self.blocks.items()
+            if block.kind in ("pool", "vmm") or block.gpu != gpu
+        }
+        self.opened -= set(OTHER_GPU)
         self.streams, self.events, self.graphs, self.instances = {}, {}, {}, {}
+
+    # The far GPU
+
+    def open_far(self, is_linked):
+        require("far" not in self.work_on and not self.overlapping)
+        self.require_calm()
+        self.work_on["far"], self.pools["p1"], self.gpus_are_linked = frozenset(), "far", is_linked
+
+    def reset_far(self):
+        require("far" in self.work_on)
+        self.reset("far")
+
+    def set_access(self, key, is_open):
+        require(self.gpus_are_linked and (key in self.opened) != is_open)
+        self.require_calm()
+        require(is_open or (self.all_work <= self.host and not self.overlapping))
+        self.opened ^= {key}
+
+    def enable_peer(self, gpu):
+        self.set_access(OTHER_GPU[gpu], is_open=True)
+
+    def disable_peer(self, gpu):
+        self.set_access(OTHER_GPU[gpu], is_open=False)
+
+    def open_pool(self, name, is_open):
+        require(name in self.pools)
+        self.set_access(name, is_open)
+
+    def open_mapping(self, name, is_open):
+        require(find(self.blocks, name).kind == "vmm")
+        self.set_access(name, is_open)
+
+    def peer_copy(self, stream, target, source):
+        require("far" in self.work_on and target != source)
+        self.running_stream(stream)
+        self.submit(stream, [source], [target], DEVICE_KINDS - {"graph"})
+
+    def copy_rows(self, stream, target, source):
+        self.running_stream(stream)
+        self.copy(stream, target, source)
+
+    def read_far(self, name):
+        require(find(self.blocks, name).gpu == "far")
+        self.require_calm()
+        self.use_from_host([name], [], DEVICE_KINDS)
 
     # Streams and events
 
-    def stream(self, name, kind, _priority):
+    def stream(self, name, kind, _priority, gpu="near"):
+        require(gpu in self.work_on and (gpu == "near" or kind == "non_blocking"))
         self.claim_name(name)
         self.streams[name] = self.new_stream(kind == "blocking")
+        self.streams[name].gpu = gpu
 
     def destroy_stream(self, name):
         require(not find(self.streams, name).capture and not self.overlapping)
@@ -356,12 +444,13 @@ class Model:
 
     # Blocks
 
-    def alloc(self, name, kind, size):
+    def alloc(self, name, kind, size, gpu="near"):
+        require(gpu in self.work_on and (gpu == "near" or kind in DEVICE_KINDS))
         self.require_safe_for_captures()
         if kind not in DEVICE_KINDS:
             self.require_calm()
         self.claim_name(name)
-        self.blocks[name] = Block(name, kind, size)
+        self.blocks[name] = Block(name, kind, size, gpu=gpu)
 
     def alloc_from(self, stream_name, name, size, pool):
         stream = self.running_stream(stream_name)
@@ -369,12 +458,17 @@ class Model:
         self.require_safe_for_captures()
         self.claim_name(name)
         self.mark(stream)
-        self.blocks[name] = Block(name, "pool", size, pool, stream.clock, (self.line.thread, stream_name))
+        self.blocks[name] = Block(
+            name, "pool", size, pool, stream.clock, (self.line.thread, stream_name), gpu=self.pools[pool]
+        )
 
     def alloc_async(self, stream_name, name, size):
-        capture = self.any_stream(stream_name).capture
+        stream = self.any_stream(stream_name)
+        capture = stream.capture
         if not capture:
-            return self.alloc_from(stream_name, name, size, self.current_pool)
+            return self.alloc_from(
+                stream_name, name, size, "p1" if stream.gpu == "far" else self.current_pool
+            )
         require(not capture.output)
         self.claim_name(name)
         capture.output, capture.has_memory = Block(name, "graph", size), True
@@ -392,7 +486,10 @@ class Model:
         block = self.freeable_block(name)
         if block.kind in PLAIN_KINDS:
             require(self.line.overlaps or not self.lowered_flags)
-            self.wait(self.all_work)
+            # It waits only for its own GPU.
+            if not block.clock <= self.host | self.work_on[block.gpu]:
+                raise Unordered(block)
+            self.wait(self.work_on[block.gpu])
         else:
             require(not self.line.overlaps)
             if block.kind not in ("pool", "vmm"):
@@ -402,6 +499,7 @@ class Model:
 
     def free_async(self, stream_name, name):
         stream, block = self.running_stream(stream_name), self.freeable_block(name)
+        require(block.gpu == stream.gpu or block.kind == "pool")
         step = self.step([], [name], {"plain", "pool", "graph"})
         self.check_steps([step], self.start_of_next_work(stream))
         self.mark(stream)
@@ -410,6 +508,8 @@ class Model:
 
     def attributes(self, name):
         require(find(self.blocks, name).kind != "array")
+        # With fast sleep, a graph's copy leaves the GPU with access to the other's plain blocks.
+        require(not self.graph_has_crossed or self.is_in_reach(self.blocks[name], "near"))
         if self.blocks[name].kind == "graph":
             self.check_steps([self.step([], [name], {"graph"})], self.host)
 
@@ -420,6 +520,7 @@ class Model:
     def lend(self, name):
         block = find(self.blocks, name)
         require(block.kind == "plain" and not block.is_lent)
+        require(block.gpu == "near" or self.gpus_are_linked)
         self.require_calm()
         block.is_lent = True
 
@@ -435,22 +536,24 @@ class Model:
 
     # Pools
 
-    def pool(self, name):
+    def pool(self, name, gpu="near"):
+        require(gpu in self.work_on)
         self.require_calm()
         self.claim_name(name)
-        self.pools.add(name)
+        self.pools[name] = gpu
 
     def destroy_pool(self, name):
-        require(name in self.pools - {"p0", self.current_pool})
+        require(name in self.pools.keys() - {"p0", "p1", self.current_pool})
         require(all(block.pool != name for block in self.blocks.values()))
         self.require_calm()
-        self.pools.remove(name)
+        del self.pools[name]
 
     def trim(self, name):
         require(name in self.pools)
         self.require_safe_for_captures()
 
     def use_pool(self, name):
+        require(self.pools.get(name) == "near")
         self.keep(name, 0)
         self.current_pool = name
 
@@ -460,10 +563,10 @@ class Model:
     describe_pool = trim
 
     def crowd(self, stream_name, name):
-        require(self.is_simulated and name in self.pools and not self.overlapping)
+        require(self.is_simulated and self.pools.get(name) == "near" and not self.overlapping)
         self.require_calm()
         self.running_stream(stream_name)
-        self.wait(self.all_work)
+        self.wait(self.work_on["near"])
         self.is_crowded = True
 
     # Work
@@ -553,6 +656,7 @@ class Model:
         self.require_copyable(target, source)
         step = self.step([source], [target], (DEVICE_KINDS | HOST_KINDS) - {"graph"})
         step.line = Line(0, "copy", ("legacy", target, source))
+        self.require_reach(step, "near", is_in_graph=True)
         return step
 
     def copy_graph(self, graph, target, source):
@@ -563,6 +667,8 @@ class Model:
     def require_live_blocks(self, steps, fresh=None):
         blocks = [block for step in steps for block in step.reads + step.writes]
         require(all(block is fresh or block.name in self.blocks for block in blocks))
+        for step in steps:
+            self.require_reach(step, "near", is_in_graph=True)
 
     def instantiate(self, name, graph_name):
         graph = find(self.graphs, graph_name)

@@ -75,6 +75,7 @@ static CUresult the_peer(struct request request)
 VERB(lend)
 {
     struct request request = {.action = OPEN, .slot = given[0], .size = blocks[given[0]].size};
+    use_device(blocks[given[0]].gpu);
     CALL(cuIpcGetMemHandle(&request.handle, blocks[given[0]].device));
     CALL(the_peer(request));
     is_lent[given[0]] = true;

@@ -1,13 +1,17 @@
-/* Verbs for pools. p0 is the default one. */
+/* Verbs for pools. p0 is the default one, and p1 that of the far GPU. */
 #include "interpreter.h"
 
+#define FIRST_CREATED 2
+
 static CUmemoryPool pools[SLOTS];
+static size_t gpus[SLOTS] = {NEAR, FAR};
+static bool is_open[SLOTS];
 
 CUmemoryPool pool_at(size_t slot)
 {
     CUmemoryPool pool = pools[slot];
-    if (slot == 0)
-        CALL(cuDeviceGetDefaultMemPool(&pool, 0));
+    if (slot == NEAR || (slot == FAR && far_context))
+        CALL(cuDeviceGetDefaultMemPool(&pool, (CUdevice)slot));
     return pool;
 }
 
@@ -30,7 +34,8 @@ size_t reserved_by_pools(void)
 VERB(pool)
 {
     const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                       .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+                                       .location = access_for(given[1], true).location};
+    gpus[given[0]] = given[1];
     CALL(cuMemPoolCreate(&pools[given[0]], &properties));
 }
 
@@ -38,6 +43,13 @@ VERB(destroy_pool)
 {
     CALL(cuMemPoolDestroy(pools[given[0]]));
     pools[given[0]] = NULL;
+}
+
+VERB(open_pool)
+{
+    const CUmemAccessDesc access = access_for(!gpus[given[0]], given[1]);
+    CALL(cuMemPoolSetAccess(pool_at(given[0]), &access, 1));
+    is_open[given[0]] = given[1];
 }
 
 VERB(use_pool)
@@ -66,16 +78,18 @@ VERB(alloc_async)
 {
     CUstream stream = stream_at(given[0]);
     struct block *block = &blocks[given[1]];
-    *block = (struct block){.size = given[2], .is_of_graph = stream && is_capturing(stream)};
+    *block = (struct block){
+        .size = given[2], .gpu = gpu_of_stream(given[0]), .is_of_graph = stream && is_capturing(stream)};
     block->kind = block->is_of_graph ? UNUSED : POOLED;
-    CALL(cuDeviceGetMemPool(&block->pool, 0));
+    CALL(cuDeviceGetMemPool(&block->pool, (CUdevice)block->gpu));
     CALL(cuMemAllocAsync(&block->device, block->size, stream));
 }
 
 VERB(alloc_from)
 {
     struct block *block = &blocks[given[1]];
-    *block = (struct block){.kind = POOLED, .size = given[2], .pool = pool_at(given[3])};
+    *block =
+        (struct block){.kind = POOLED, .size = given[2], .gpu = gpus[given[3]], .pool = pool_at(given[3])};
     CALL(cuMemAllocFromPoolAsync(&block->device, block->size, block->pool, stream_at(given[0])));
 }
 
@@ -97,12 +111,16 @@ VERB(crowd)
 
 void restore_pools(void)
 {
-    const size_t default_pool_and_nothing[] = {0, 0};
-    verb_use_pool(default_pool_and_nothing);
-    for (size_t slot = 1; slot < SLOTS; slot++)
+    verb_use_pool((const size_t[]){0});
+    for (size_t slot = FIRST_CREATED; slot < SLOTS; slot++)
         if (pools[slot])
             verb_destroy_pool(&slot);
-    verb_keep(default_pool_and_nothing);
-    verb_trim(default_pool_and_nothing);
+    for (size_t slot = 0; slot < FIRST_CREATED && pool_at(slot); slot++) {
+        const size_t pool_and_nothing[] = {slot, 0};
+        if (is_open[slot])
+            verb_open_pool(pool_and_nothing);
+        verb_keep(pool_and_nothing);
+        verb_trim(pool_and_nothing);
+    }
     CALL(cuDeviceGraphMemTrim(0));
 }

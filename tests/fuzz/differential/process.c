@@ -46,7 +46,7 @@ VERB(reset)
     destroy_streams_and_events();
     forget_flags();
     CALL(cuDevicePrimaryCtxReset(0));
-    forget_blocks_of_context();
+    forget_blocks_of_context(NEAR);
     open_context();
 }
 

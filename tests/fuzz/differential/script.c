@@ -32,6 +32,8 @@ static size_t value_of(const char *word, int number)
         {"kernel", KERNEL},
         {"value", VALUE},
         {"function", FUNCTION},
+        {"near", NEAR},
+        {"far", FAR},
         {"none", 0},
         {"all", SIZE_MAX},
     };

@@ -5,10 +5,22 @@
 
 static CUstream streams[SLOTS] = {[LEGACY_STREAM] = NULL, [OWN_STREAM] = CU_STREAM_PER_THREAD};
 static CUevent events[SLOTS];
+static size_t stream_gpus[SLOTS], event_gpus[SLOTS];
 
 CUstream stream_at(size_t slot)
 {
+    use_device(stream_gpus[slot]);
     return streams[slot];
+}
+
+size_t gpu_of_stream(size_t slot)
+{
+    return stream_gpus[slot];
+}
+
+const struct kernels *kernels_for(size_t stream_slot)
+{
+    return stream_gpus[stream_slot] == FAR ? &far_kernels : &kernels;
 }
 
 bool is_capturing(CUstream stream)
@@ -20,6 +32,7 @@ bool is_capturing(CUstream stream)
 
 VERB(stream)
 {
+    use_device(stream_gpus[given[0]] = given[3]);
     CALL(cuStreamCreateWithPriority(&streams[given[0]], given[1], -(int)given[2]));
 }
 
@@ -29,18 +42,23 @@ VERB(destroy_stream)
     streams[given[0]] = NULL;
 }
 
-VERB(record)
-{
-    CUevent *event = &events[given[0]];
-    if (!*event)
-        CALL(cuEventCreate(event, given[0] % 2 ? CU_EVENT_DISABLE_TIMING : CU_EVENT_DEFAULT));
-    CALL(cuEventRecord(*event, streams[given[1]]));
-}
-
 VERB(destroy_event)
 {
     CALL(cuEventDestroy(events[given[0]]));
     events[given[0]] = NULL;
+}
+
+/* An event can only be recorded in its own context. */
+VERB(record)
+{
+    CUstream stream = stream_at(given[1]);
+    CUevent *event = &events[given[0]];
+    if (*event && event_gpus[given[0]] != stream_gpus[given[1]])
+        verb_destroy_event(given);
+    event_gpus[given[0]] = stream_gpus[given[1]];
+    if (!*event)
+        CALL(cuEventCreate(event, given[0] % 2 ? CU_EVENT_DISABLE_TIMING : CU_EVENT_DEFAULT));
+    CALL(cuEventRecord(*event, stream));
 }
 
 VERB(wait_event)
@@ -58,9 +76,17 @@ VERB(sync_event)
     CALL(cuEventSynchronize(events[given[0]]));
 }
 
+void synchronize_contexts(void)
+{
+    for (int gpu = far_context ? FAR : NEAR; gpu >= NEAR; gpu--) {
+        use_device(gpu);
+        CALL(cuCtxSynchronize());
+    }
+}
+
 VERB(sync_context)
 {
-    CALL(cuCtxSynchronize());
+    synchronize_contexts();
 }
 
 VERB(poll_stream)
@@ -109,9 +135,9 @@ static void nap(void *milliseconds)
 
 VERB(delay)
 {
-    CUstream stream = streams[given[0]];
+    CUstream stream = stream_at(given[0]);
     if (given[2] == KERNEL)
-        CALL(launch_fill_after_delay(&kernels, stream, 0, 0, 0, given[1]));
+        CALL(launch_fill_after_delay(kernels_for(given[0]), stream, 0, 0, 0, given[1]));
     else
         CALL(cuLaunchHostFunc(stream, nap, (void *)given[1]));
 }

@@ -2,7 +2,7 @@
 
 import pytest
 from fuzz.differential.campaign import Campaign
-from fuzz.differential.generator import generate
+from fuzz.differential.generator import MACHINES, generate
 from fuzz.differential.model import correct_part
 from fuzz.differential.runner import Runner
 from fuzz.differential.script import programs_in, text_of
@@ -57,7 +57,8 @@ def test_only_a_graph_with_work_orders_the_streams_around_the_legacy_one(capture
 
 
 @pytest.mark.parametrize("is_simulated", [True, False])
-def test_a_seed_fixes_a_program_that_the_model_accepts_as_text(is_simulated):
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_seed_fixes_a_program_that_the_model_accepts_as_text(is_simulated, machine):
     for seed in range(20):
-        (program,) = programs_in(text_of([generate(seed, is_simulated)]))
-        assert correct_part(program, is_simulated) == generate(seed, is_simulated)
+        (program,) = programs_in(text_of([generate(seed, is_simulated, machine)]))
+        assert correct_part(program, is_simulated) == generate(seed, is_simulated, machine)

@@ -7,8 +7,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from contract.two_devices import TWO, UNLINKED
 from fuzz.differential.campaign import Campaign
-from fuzz.differential.generator import generate
+from fuzz.differential.generator import LINKED_GPUS, MACHINES, ONE_GPU, generate
 from fuzz.differential.runner import SETTINGS, Runner
 from fuzz.differential.script import programs_in
 from tracking.helpers import figure
@@ -25,29 +26,35 @@ def variable(name, default):
 SECONDS, SHRINK_SECONDS = variable("SECONDS", 3600), variable("SHRINK_SECONDS", 60)
 
 
-def chosen_programs(lab):
+def chosen_programs(lab, machine):
     if script := variable("SCRIPT", ""):
         return dict(enumerate(programs_in(Path(script).read_text())))
     first = variable("SEED", secrets.randbelow(1 << 32))
-    count = variable("PROGRAMS", 8 if lab.sanitizers else 60)
-    return {seed: generate(seed, not lab.on_gpu) for seed in range(first, first + count)}
+    count = variable("PROGRAMS", (8 if lab.sanitizers else 60) // (1 if machine == ONE_GPU else 2))
+    return {seed: generate(seed, not lab.on_gpu, machine) for seed in range(first, first + count)}
 
 
 @pytest.mark.concurrent
 @pytest.mark.exclusive
 @pytest.mark.timeout(SECONDS + SHRINK_SECONDS + 600)
-def test_programs_cannot_tell_that_the_shim_is_there(lab):
+@pytest.mark.parametrize("machine", MACHINES)
+def test_programs_cannot_tell_that_the_shim_is_there(lab, machine):
+    if machine != ONE_GPU:
+        lab.env |= TWO if machine == LINKED_GPUS else UNLINKED
+        # With no case to run, these only skip the test where the GPUs are lacking.
+        lab.run("contract/peer_access" if machine == LINKED_GPUS else "contract/peer_copies", shim=False)
     settings = variable("SETTINGS", ",".join(SETTINGS)).split(",")
     assert set(settings) <= {*SETTINGS, "bare"}, f"the settings are {', '.join(SETTINGS)}"
-    programs = chosen_programs(lab)
+    programs = chosen_programs(lab, machine)
     runner = Runner(lab, Path(variable("SHIM", str(lab.shim))).resolve(strict=True))
     campaign = Campaign(runner, settings, variable("JOBS", JOBS_ON_A_GPU if lab.on_gpu else os.cpu_count()))
     start = time.monotonic()
     campaign.run(programs, SECONDS)
+    seconds = time.monotonic() - start
 
     sleeps = {setting: counts for setting, counts in campaign.sleeps.items() if counts}
     figure(
-        f"{campaign.compared:,} programs from seed {min(programs)} in {time.monotonic() - start:.0f} s"
+        f"{machine}: {campaign.compared:,} programs from seed {min(programs)} in {seconds:.0f} s"
         + "".join(
             f"; {name}: {counts[RELEASED]} sleeps {RELEASED} and {counts[KEPT]} kept it"
             for name, counts in sleeps.items()

@@ -6,20 +6,22 @@
 VERB(fill)
 {
     FOR_WINDOWS (window)
-        CALL(launch_fill(&kernels, stream_at(given[0]), window_of(given[1], window), WINDOW_WORDS, given[2]));
+        CALL(launch_fill(kernels_for(given[0]), stream_at(given[0]), window_of(given[1], window),
+                         WINDOW_WORDS, given[2]));
 }
 
 VERB(fill_with_large_frame)
 {
     FOR_WINDOWS (window)
-        CALL(launch_fill_with_large_frame(&kernels, stream_at(given[0]), window_of(given[1], window),
-                                          WINDOW_WORDS, given[2]));
+        CALL(launch_fill_with_large_frame(kernels_for(given[0]), stream_at(given[0]),
+                                          window_of(given[1], window), WINDOW_WORDS, given[2]));
 }
 
 VERB(add)
 {
     FOR_WINDOWS (window)
-        CALL(launch_add(&kernels, stream_at(given[0]), window_of(given[1], window), WINDOW_WORDS, given[2]));
+        CALL(launch_add(kernels_for(given[0]), stream_at(given[0]), window_of(given[1], window), WINDOW_WORDS,
+                        given[2]));
 }
 
 VERB(memset)
@@ -129,6 +131,12 @@ VERB(read)
             CALL(cuMemcpyDtoH(words[window], window_of(given[0], window), WINDOW_BYTES));
     }
     note_windows(words);
+}
+
+VERB(read_far)
+{
+    use_device(FAR);
+    verb_read(given);
 }
 
 /* Serves requests on a stream and blocks of its own, so it can run beside any other thread. */
