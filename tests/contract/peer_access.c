@@ -202,6 +202,25 @@ static void a_pool_and_the_access_to_it_outlive_the_contexts(void)
     expect_in_reach(block, 4 * MIB);
 }
 
+static bool free_waits_for_peer(size_t size)
+{
+    const CUdeviceptr block = plain_block_on(FAR, size);
+    CHECK(launch_fill_after_delay(&kernels[NEAR], NULL, 0, 0, 0, 300));
+    use(FAR);
+    CHECK(cuMemFree(block));
+    use(NEAR);
+    const bool has_waited = cuStreamQuery(NULL) == CUDA_SUCCESS;
+    CHECK(cuCtxSynchronize());
+    return has_waited;
+}
+
+static void frees_of_a_byte_and_of_a_large_block_wait_alike_for_a_peer(void)
+{
+    CHECK(cuCtxEnablePeerAccess(contexts[FAR], 0));
+    plain_block_on(FAR, 1); /* keeps the page */
+    EXPECT_EQ(free_waits_for_peer(1), free_waits_for_peer(64 * MIB));
+}
+
 #define RUNTIME(name) ((__typeof__(&(name)))dlsym(runtime, #name))
 
 static void the_runtime_enables_it_too(void)
@@ -238,6 +257,7 @@ int main(int argc, char **argv)
         TEST_CASE(access_to_a_pool_covers_earlier_and_later_blocks_until_it_is_taken_away),
         TEST_CASE(a_stream_allocates_from_the_pools_of_another_device),
         TEST_CASE(a_pool_and_the_access_to_it_outlive_the_contexts),
+        TEST_CASE(frees_of_a_byte_and_of_a_large_block_wait_alike_for_a_peer),
         TEST_CASE(the_runtime_enables_it_too),
     };
     open_two_devices();

@@ -1,10 +1,13 @@
 /* What a sleep gives back in a process that sees two GPUs, and blocks that another process has there. */
 #include "../contract/two_devices.h"
+#include "sim.h"
 #include "vacate.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -56,6 +59,72 @@ static void peer_access_keeps_the_contexts_while_it_lasts(void)
     EXPECT(sleep_for_bytes() > 0);
     CHECK(cuCtxDisablePeerAccess(contexts[FAR]));
     EXPECT_EQ(sleep_for_bytes(), 0);
+}
+
+static void access_that_could_not_be_given_can_be_asked_for_again(void)
+{
+    const struct sim_fault fault = {.call = "cuMemSetAccess", .nth = 2, .error = CUDA_ERROR_OUT_OF_MEMORY};
+    const CUmemAccessDesc grant = grant_to(NEAR, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    use(FAR);
+    const CUdeviceptr blocks[] = {plain_block(BLOCK), plain_block(BLOCK), pool_block(BLOCK, NULL),
+                                  pool_block(BLOCK, NULL)};
+    use(NEAR);
+    SIM(sim_inject)(&fault);
+    EXPECT_RESULT(cuCtxEnablePeerAccess(contexts[FAR], 0), CUDA_ERROR_OUT_OF_MEMORY);
+    SIM(sim_inject)(&fault);
+    EXPECT_RESULT(cuMemPoolSetAccess(default_pool(FAR), &grant, 1), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK(cuCtxEnablePeerAccess(contexts[FAR], 0));
+    CHECK(cuMemPoolSetAccess(default_pool(FAR), &grant, 1));
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        fill_on(NEAR, blocks[i], 1);
+}
+
+static _Atomic bool is_enabled;
+
+static void *enable_peer_access(void *unused)
+{
+    use(NEAR);
+    CHECK(cuCtxEnablePeerAccess(contexts[FAR], 0));
+    is_enabled = true;
+    return unused;
+}
+
+static void blocks_made_while_access_is_being_given_get_it_too(void)
+{
+    require_peer_access();
+    for (int round = 0; round < 50; round++) {
+        CUdeviceptr blocks[64];
+        size_t count = 0;
+        pthread_t thread;
+        is_enabled = false;
+        EXPECT_EQ(pthread_create(&thread, NULL, enable_peer_access, NULL), 0);
+        while (!is_enabled && count < COUNT_OF(blocks))
+            blocks[count++] = plain_block_on(FAR, MIB);
+        pthread_join(thread, NULL);
+        while (count--) {
+            fill_on(NEAR, blocks[count], 1);
+            CHECK(cuMemFree(blocks[count]));
+        }
+        CHECK(cuCtxDisablePeerAccess(contexts[FAR]));
+    }
+}
+
+/* The shim makes it in several rows. */
+static void a_long_copy_goes_to_another_gpu_and_back(void)
+{
+    const size_t size = 132 * MIB, count = size / sizeof(uint32_t);
+    const CUdeviceptr block = plain_block_on(FAR, size);
+    uint32_t *words = calloc(count, sizeof *words);
+    EXPECT(words);
+    for (size_t i = 0; i < count; i += MIB)
+        words[i] = (uint32_t)i + 1;
+    CHECK(cuMemcpyHtoD(block, words, size));
+    for (size_t i = 0; i < count; i += MIB)
+        words[i] = 0;
+    CHECK(cuMemcpyDtoH(words, block, size));
+    for (size_t i = 0; i < count; i += MIB)
+        EXPECT_EQ(words[i], i + 1);
+    free(words);
 }
 
 /* Another process runs the case, which must add that much to a block on the far GPU. */
@@ -130,6 +199,9 @@ int main(int argc, char **argv)
         TEST_CASE(blocks_leave_each_gpu),
         TEST_CASE(a_gpu_that_is_not_used_gets_no_context),
         TEST_CASE(peer_access_keeps_the_contexts_while_it_lasts),
+        TEST_CASE(access_that_could_not_be_given_can_be_asked_for_again),
+        TEST_CASE(blocks_made_while_access_is_being_given_get_it_too),
+        TEST_CASE(a_long_copy_goes_to_another_gpu_and_back),
         TEST_CASE(a_block_of_another_process_is_reached_from_the_other_gpu),
     };
     open_two_devices();

@@ -39,6 +39,18 @@ def test_peer_access_keeps_the_contexts(lab):
     lab.run("devices/blocks", "peer_access_keeps_the_contexts_while_it_lasts", env=TWO | FAST)
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param("access_that_could_not_be_given_can_be_asked_for_again", marks=pytest.mark.sim_only),
+        pytest.param("blocks_made_while_access_is_being_given_get_it_too", marks=pytest.mark.concurrent),
+        "a_long_copy_goes_to_another_gpu_and_back",
+    ],
+)
+def test_hard_cases(lab, case):
+    lab.run("devices/blocks", case, env=TWO | FAST)
+
+
 @pytest.mark.parametrize("setting", [None, FAST, KEEP | SLEEPS], ids=["bare", "fast", "fast-sleep"])
 def test_a_block_of_another_process(lab, setting):
     case = "a_block_of_another_process_is_reached_from_the_other_gpu"

@@ -65,9 +65,10 @@ static bool is_inside(CUdeviceptr address, const void *arena)
 
 CUresult arena_set_peers(struct arena *arena, device_set peers)
 {
-    device_set before = arena->peers;
-    arena->peers = peers;
-    return peers == before ? CUDA_SUCCESS : backing_change_peers_where(is_inside, arena, before, peers);
+    CUresult result = backing_change_peers_where(is_inside, arena, arena->peers, peers);
+    if (!result)
+        arena->peers = peers;
+    return result;
 }
 
 static bool is_in_order(const struct fence *fence, const struct request *request)

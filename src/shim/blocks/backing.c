@@ -102,6 +102,8 @@ CUresult backing_change_peers(CUdeviceptr address, size_t size, device_set befor
 CUresult backing_change_peers_where(bool (*test)(CUdeviceptr address, const void *argument),
                                     const void *argument, device_set before, device_set now)
 {
+    if (before == now)
+        return CUDA_SUCCESS;
     CUresult result = CUDA_SUCCESS;
     CUstreamCaptureMode mode = driver_relax_capture_mode();
     vmm_lock();

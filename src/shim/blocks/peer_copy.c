@@ -7,7 +7,7 @@
 #include "driver/driver.h"
 
 // Well within the largest pitch.
-#define LONGEST_ROW GIB
+#define LONGEST_ROW (128 * MIB)
 
 struct end {
     CUmemorytype type;
