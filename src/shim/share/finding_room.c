@@ -43,6 +43,13 @@ static int or_current(int device)
     return context ? (int)RECORD_GET(context->device) : 0;
 }
 
+// The driver only tells what is free there.
+static bool is_current(int device)
+{
+    const struct context *context = contexts_find(driver_current_context());
+    return context && (int)RECORD_GET(context->device) == device;
+}
+
 // Each attempt must get more than the last, so they end when the neighbours have no more to give.
 static bool ask_neighbours(int device, struct attempts *attempts, const char *call)
 {
@@ -91,7 +98,8 @@ CUresult finding_room_for_hook(int device, struct attempts *attempts)
     device = or_current(device);
     struct gate_step step;
     if (may_ask_worker(attempts) &&
-        !shortage_is_hopeless(subtract_or_zero(attempts->size, membership_obtainable(device))) &&
+        !(is_current(device) &&
+          shortage_is_hopeless(subtract_or_zero(attempts->size, membership_obtainable(device)))) &&
         gate_step_out(&step)) {
         ask_worker(attempts);
         return gate_step_in(&step, CUDA_SUCCESS);
@@ -99,11 +107,9 @@ CUresult finding_room_for_hook(int device, struct attempts *attempts)
     return ask_from_hook(device, attempts, CUDA_ERROR_OUT_OF_MEMORY);
 }
 
-// The driver is faster than NVML, but only tells of the current context's device.
 static bool read_free(int device, uint64_t *free_bytes)
 {
-    const struct context *context = contexts_find(driver_current_context());
-    if (context && (int)RECORD_GET(context->device) == device)
+    if (is_current(device))
         return driver.memory_info(free_bytes, &(size_t){0}) == CUDA_SUCCESS;
     struct device_usage usage = nvml_usage(device);
     *free_bytes = usage.free;
