@@ -53,23 +53,6 @@ static void expect_to_stay(CUdeviceptr address)
     expect_pattern(address, MIB, 5);
 }
 
-static CUmemGenericAllocationHandle exportable_memory(size_t size)
-{
-    const CUmemAllocationProp properties = {
-        .type = CU_MEM_ALLOCATION_TYPE_PINNED, .requestedHandleTypes = DESCRIPTOR, .location = first_device};
-    CUmemGenericAllocationHandle handle;
-    CHECK(cuMemCreate(&handle, size, &properties, 0));
-    return handle;
-}
-
-static CUdeviceptr map(CUmemGenericAllocationHandle handle)
-{
-    CUdeviceptr start;
-    CHECK(cuMemAddressReserve(&start, GRAIN, 0, 0, 0));
-    map_allocation(start, GRAIN, handle);
-    return start;
-}
-
 static CUmemGenericAllocationHandle export_and_import(CUmemGenericAllocationHandle handle)
 {
     int descriptor;
@@ -81,8 +64,8 @@ static CUmemGenericAllocationHandle export_and_import(CUmemGenericAllocationHand
 
 static void an_export_lasts_as_long_as_its_memory(void)
 {
-    const CUmemGenericAllocationHandle handle = exportable_memory(GRAIN);
-    const CUdeviceptr start = map(handle);
+    const CUmemGenericAllocationHandle handle = exportable_memory(DESCRIPTOR);
+    const CUdeviceptr start = map_grain(handle);
     int descriptor;
     fall_asleep();
     CHECK(cuMemExportToShareableHandle(&descriptor, handle, DESCRIPTOR, 0));
@@ -95,10 +78,10 @@ static void an_export_lasts_as_long_as_its_memory(void)
 
 static void an_import_lasts_until_it_is_released_and_unmapped(void)
 {
-    const CUmemGenericAllocationHandle exported = exportable_memory(GRAIN),
+    const CUmemGenericAllocationHandle exported = exportable_memory(DESCRIPTOR),
                                        imported = export_and_import(exported);
     CHECK(cuMemRelease(exported));
-    const CUdeviceptr start = map(imported);
+    const CUdeviceptr start = map_grain(imported);
     CHECK(cuMemRelease(imported));
     expect_to_stay(start);
     CHECK(cuMemUnmap(start, GRAIN));
@@ -107,8 +90,8 @@ static void an_import_lasts_until_it_is_released_and_unmapped(void)
 
 static void both_views_show_the_same_memory_after_a_sleep(void)
 {
-    const CUmemGenericAllocationHandle exported = exportable_memory(GRAIN);
-    const CUdeviceptr own = map(exported), other = map(export_and_import(exported));
+    const CUmemGenericAllocationHandle exported = exportable_memory(DESCRIPTOR);
+    const CUdeviceptr own = map_grain(exported), other = map_grain(export_and_import(exported));
     expect_context_to_stay();
     write_pattern(own, GRAIN, 9);
     expect_pattern(other, GRAIN, 9);
@@ -117,7 +100,7 @@ static void both_views_show_the_same_memory_after_a_sleep(void)
 /* As PyTorch finds out whether it can share its expandable segments. */
 static void a_probe_leaves_no_trace(void)
 {
-    const CUmemGenericAllocationHandle exported = exportable_memory(GRAIN);
+    const CUmemGenericAllocationHandle exported = exportable_memory(DESCRIPTOR);
     CHECK(cuMemRelease(export_and_import(exported)));
     CHECK(cuMemRelease(exported));
     expect_all_to_leave();

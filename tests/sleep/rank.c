@@ -4,7 +4,8 @@
  * The ranks form a ring, in which each shares a mailbox with the one before it. A collective keeps its stream
  * waiting until every rank has launched it, and a step of many is launched before it is waited for.
  *
- * With RANK_FILES set the mailboxes are files of host memory, as NCCL has between GPUs without a link.
+ * RANK_WAY says how they share it: by a `descriptor` (the default), a `fabric` handle or an `ipc` handle, or
+ * as a `file` of host memory, as NCCL does between GPUs without a link.
  *
  * It answers each line of stdin:
  *   until N   runs steps until it has begun N, and gives the number that it has begun so far
@@ -23,6 +24,7 @@
 #include <unistd.h>
 
 #define DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+#define FABRIC ((CUmemAllocationHandleType)8)
 #define BLOCK (16 * MIB)
 
 enum {
@@ -31,7 +33,7 @@ enum {
 };
 
 static struct {
-    const char *job;
+    const char *job, *way;
     unsigned index, count;
     CUcontext context;
     CUstream stream;
@@ -54,8 +56,8 @@ static struct sockaddr_un address_of(unsigned index)
     return address;
 }
 
-/* Gives a descriptor to the rank before, and returns the one of the rank after. */
-static int pass_round(int descriptor)
+/* Gives a descriptor and a handle to the rank before, and takes those of the rank after in their place. */
+static int pass_round(int descriptor, CUipcMemHandle *handle)
 {
     struct sockaddr_un own = address_of(rank.index), before = address_of(rank.index + rank.count - 1);
     const int connection = socket(AF_UNIX, SOCK_DGRAM, 0);
@@ -69,44 +71,57 @@ static int pass_round(int descriptor)
     memcpy(CMSG_DATA(&control.header), &descriptor, sizeof descriptor);
     struct msghdr message = {.msg_name = &before,
                              .msg_namelen = sizeof before,
-                             .msg_iov = &(struct iovec){&(char){0}, 1},
+                             .msg_iov = &(struct iovec){handle, sizeof *handle},
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = sizeof control};
-    AWAIT(sendmsg(connection, &message, 0) == 1, 50);
+    AWAIT(sendmsg(connection, &message, 0) == sizeof *handle, 50);
     close(descriptor);
-    EXPECT_EQ(recvmsg(connection, &message, 0), 1);
+    EXPECT_EQ(recvmsg(connection, &message, 0), sizeof *handle);
     memcpy(&descriptor, CMSG_DATA(&control.header), sizeof descriptor);
     close(connection);
     return descriptor;
 }
 
-static CUdeviceptr map_for_good(CUmemGenericAllocationHandle handle)
+static void swap_handles(CUipcMemHandle *handle)
 {
-    CUdeviceptr start;
-    CHECK(cuMemAddressReserve(&start, GRAIN, 0, 0, 0));
-    map_allocation(start, GRAIN, handle);
-    return start;
+    close(pass_round(dup(STDIN_FILENO), handle));
 }
 
-static void share_gpu_memory(void)
+static void use_as_own_mailbox(CUdeviceptr mailbox)
 {
-    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                            .requestedHandleTypes = DESCRIPTOR,
-                                            .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
-    CUmemGenericAllocationHandle own, next;
+    rank.own_mailbox = mailbox;
+    write_pattern(mailbox, MIB, 0);
+}
+
+static void share_vmm(CUmemAllocationHandleType type)
+{
+    CUmemGenericAllocationHandle own = exportable_memory(type), next;
+    CUipcMemHandle handle = {{0}};
     int descriptor;
-    CHECK(cuMemCreate(&own, GRAIN, &properties, 0));
-    rank.own_mailbox = map_for_good(own);
-    CHECK(cuMemsetD32(rank.own_mailbox, 0, 1));
-    CHECK(cuCtxSynchronize());
-    CHECK(cuMemExportToShareableHandle(&descriptor, own, DESCRIPTOR, 0));
-    descriptor = pass_round(descriptor);
-    CHECK(cuMemImportFromShareableHandle(&next, (void *)(intptr_t)descriptor, DESCRIPTOR));
-    close(descriptor);
-    rank.next_mailbox = map_for_good(next);
+    use_as_own_mailbox(map_grain(own));
+    if (type == FABRIC) {
+        CHECK(cuMemExportToShareableHandle(&handle, own, type, 0));
+        swap_handles(&handle);
+        CHECK(cuMemImportFromShareableHandle(&next, &handle, type));
+    } else {
+        CHECK(cuMemExportToShareableHandle(&descriptor, own, type, 0));
+        descriptor = pass_round(descriptor, &handle);
+        CHECK(cuMemImportFromShareableHandle(&next, (void *)(intptr_t)descriptor, type));
+        close(descriptor);
+    }
+    rank.next_mailbox = map_grain(next);
     CHECK(cuMemRelease(own));
     CHECK(cuMemRelease(next));
+}
+
+static void share_block(void)
+{
+    CUipcMemHandle handle;
+    use_as_own_mailbox(plain_block(GRAIN));
+    CHECK(cuIpcGetMemHandle(&handle, rank.own_mailbox));
+    swap_handles(&handle);
+    CHECK(cuIpcOpenMemHandle(&rank.next_mailbox, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
 }
 
 static CUdeviceptr register_file(int file)
@@ -124,7 +139,22 @@ static void share_files(void)
     const int own = mkstemp(path);
     EXPECT(own >= 0 && unlink(path) == 0 && ftruncate(own, GRAIN) == 0);
     rank.own_mailbox = register_file(own);
-    rank.next_mailbox = register_file(pass_round(own));
+    rank.next_mailbox = register_file(pass_round(own, &(CUipcMemHandle){{0}}));
+}
+
+static bool is_way(const char *way)
+{
+    return rank.way && strcmp(rank.way, way) == 0;
+}
+
+static void join_ring(void)
+{
+    if (is_way("file"))
+        share_files();
+    else if (is_way("ipc"))
+        share_block();
+    else
+        share_vmm(is_way("fabric") ? FABRIC : DESCRIPTOR);
 }
 
 static void load(size_t size)
@@ -192,8 +222,16 @@ static void check(void)
 
 static void leave_ring(void)
 {
-    CHECK(cuMemUnmap(rank.own_mailbox, GRAIN));
-    CHECK(cuMemUnmap(rank.next_mailbox, GRAIN));
+    if (is_way("file")) {
+        CHECK(cuMemHostUnregister((void *)rank.next_mailbox));
+        CHECK(cuMemHostUnregister((void *)rank.own_mailbox));
+    } else if (is_way("ipc")) {
+        CHECK(cuIpcCloseMemHandle(rank.next_mailbox));
+        CHECK(cuMemFree(rank.own_mailbox));
+    } else {
+        CHECK(cuMemUnmap(rank.next_mailbox, GRAIN));
+        CHECK(cuMemUnmap(rank.own_mailbox, GRAIN));
+    }
     say("ok");
 }
 
@@ -206,10 +244,8 @@ int main(int argc, char **argv)
     rank.context = use_primary_context(0);
     rank.kernels = load_kernels();
     rank.stream = new_stream(CU_STREAM_NON_BLOCKING);
-    if (getenv("RANK_FILES"))
-        share_files();
-    else
-        share_gpu_memory();
+    rank.way = getenv("RANK_WAY");
+    join_ring();
     load(strtoul(argv[4], NULL, 10) * MIB);
     pthread_t thread;
     EXPECT_EQ(pthread_create(&thread, NULL, run_steps, NULL), 0);

@@ -89,50 +89,48 @@ def start_ring(lab, count, units, env, name="ring"):
     return Job(lab, count, start, name).await_start()
 
 
-def timed_request(server):
-    began = time.monotonic()
-    server.figures("request")
-    return time.monotonic() - began
-
-
 def take_turns(job, server, rounds):
     """The job is busy. Each round is two switches. Gives the seconds that each request of the server took."""
     yields = server.status()["sleep"]["yields"]
     waits = []
     for _ in range(rounds):
         job.await_step()
-        waits.append(timed_request(server))
+        server.send("request")
+        waits.append(seconds_until_answer(server))
     job.await_step()
     assert server.status()["sleep"]["yields"] - yields >= rounds, "both fit on the card at once"
     return waits
 
 
-def stop_a_rank(job, server, chance):
-    """Stop one at a random moment of a switch, and continue it later. Gives the server's wait after that."""
+def signal_a_rank_in_a_switch(job, server, chance, number):
     job.await_step()
     rank = chance.choice(job.ranks)
     server.send("request")
     time.sleep(chance.uniform(0, 0.4))
-    rank.send_signal(signal.SIGSTOP)
-    time.sleep(chance.choice([0.2, 1, 3.5]))
-    rank.send_signal(signal.SIGCONT)
+    rank.send_signal(number)
+    return rank
+
+
+def seconds_until_answer(server):
     began = time.monotonic()
     float(server.process.read_line(PATIENCE))
     return time.monotonic() - began
+
+
+def stop_a_rank(job, server, chance):
+    """Stop one at a random moment, and continue it later. Gives the server's wait after that."""
+    rank = signal_a_rank_in_a_switch(job, server, chance, signal.SIGSTOP)
+    time.sleep(chance.choice([0.2, 1, 3.5]))
+    rank.send_signal(signal.SIGCONT)
+    return seconds_until_answer(server)
 
 
 def kill_a_rank(job, server, chance):
-    """Kill one at a random moment of a switch, and then the rest, as their launcher would."""
-    job.await_step()
-    rank = chance.choice(job.ranks)
-    server.send("request")
-    time.sleep(chance.uniform(0, 0.4))
-    rank.send_signal(signal.SIGKILL)
+    """Kill one at a random moment, and then the rest, as their launcher would."""
+    signal_a_rank_in_a_switch(job, server, chance, signal.SIGKILL)
     time.sleep(chance.uniform(0, 1))
     job.kill()
-    began = time.monotonic()
-    float(server.process.read_line(PATIENCE))
-    return time.monotonic() - began
+    return seconds_until_answer(server)
 
 
 def new_chance():

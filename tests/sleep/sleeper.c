@@ -15,6 +15,27 @@ void expect_pattern(CUdeviceptr start, size_t size, uint32_t first)
         EXPECT_FILLED(start + i * MIB, MIB_WORDS, first + i);
 }
 
+CUmemGenericAllocationHandle exportable_memory(CUmemAllocationHandleType type)
+{
+    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .requestedHandleTypes = type,
+                                            .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmemGenericAllocationHandle handle;
+    const CUresult result = cuMemCreate(&handle, GRAIN, &properties, 0);
+    if (result == CUDA_ERROR_NOT_PERMITTED || result == CUDA_ERROR_NOT_SUPPORTED)
+        skip_because("this machine has no such handles");
+    CHECK(result);
+    return handle;
+}
+
+CUdeviceptr map_grain(CUmemGenericAllocationHandle handle)
+{
+    CUdeviceptr start;
+    CHECK(cuMemAddressReserve(&start, GRAIN, 0, 0, 0));
+    map_allocation(start, GRAIN, handle);
+    return start;
+}
+
 static uint32_t first_value(const struct model *model, size_t block)
 {
     return model->version << 16 | (uint32_t)block << 8;

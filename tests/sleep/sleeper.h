@@ -9,6 +9,10 @@
 void write_pattern(CUdeviceptr start, size_t size, uint32_t first);
 void expect_pattern(CUdeviceptr start, size_t size, uint32_t first);
 
+/* VMM memory on the first device that can be exported, and a new place for one grain of any. */
+CUmemGenericAllocationHandle exportable_memory(CUmemAllocationHandleType type);
+CUdeviceptr map_grain(CUmemGenericAllocationHandle handle);
+
 /* A block of each kind that a sleep treats differently, in the first device's primary context. */
 struct model {
     struct {

@@ -8,23 +8,30 @@ from share.members import BLOCK, MODEL, unit_of
 from sleep.ranks import setting, start_ring
 from sleep.sleepers import FAST
 
+WAYS = {way: FAST | {"RANK_WAY": way} for way in ("descriptor", "fabric", "ipc", "file")} | {
+    "ipc of the driver's": {"RANK_WAY": "ipc"}
+}
 
-def test_ranks_find_each_other_through_the_ring_and_only_their_own(lab):
-    # Opposite ranks of these share nothing directly.
-    job, other = start_ring(lab, 4, BLOCK, FAST), start_ring(lab, 2, BLOCK, FAST, "other")
+
+@pytest.mark.parametrize("way", WAYS)
+def test_ranks_are_one_job_for_as_long_as_they_share_memory(lab, way):
+    # Opposite ranks of the first share nothing directly.
+    job, other = start_ring(lab, 4, BLOCK, WAYS[way]), start_ring(lab, 2, BLOCK, WAYS[way], "other")
     assert job.await_being_one() != other.await_being_one()
+    job.run_and_check(1)
+    if FAST.items() <= WAYS[way].items():
+        job.sleep()
+    else:
+        assert "is shared with another process" in lab.vacate("sleep", job.name, status=1).stderr
+    job.run_and_check(1)
+
     job.ask("leave")
     wait_until(lambda: not any(status["job"] for status in job.statuses()), "the end of the job")
-    other.ranks[0].kill()
-    other.ranks.pop(0)
+    for rank in job.ranks:
+        lab.vacate("sleep", rank.pid)
+    assert all(status["sleep"]["checkpointed"] for status in job.statuses())
+    other.ranks.pop(0).kill()
     wait_until(lambda: not other.statuses()[0]["job"], "the last rank to be alone")
-
-
-def test_ranks_that_meet_in_host_memory_are_a_job_too(lab):
-    job, other = (start_ring(lab, 2, BLOCK, FAST | {"RANK_FILES": 1}, name) for name in ("ring", "other"))
-    assert job.await_being_one() != other.await_being_one()
-    job.sleep()
-    job.run_and_check(2)
 
 
 @pytest.mark.sim_only

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -280,16 +281,25 @@ static void move_into_file(struct physical *physical)
     count_blocks(view_again);
 }
 
+/* Headers before 12.3 lack it. Its 64 bytes are the path of the exporter's descriptor here. */
+#define FABRIC ((CUmemAllocationHandleType)8)
+#define FABRIC_BYTES 64
+
 API(cuMemExportToShareableHandle, void *descriptor, CUmemGenericAllocationHandle handle,
     CUmemAllocationHandleType type, unsigned long long flags)
 {
     ENTER(0);
     struct physical *physical = find_physical(handle);
-    REQUIRE(physical && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && flags == 0, INVALID_VALUE);
+    REQUIRE(physical && (type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || type == FABRIC) && flags == 0,
+            INVALID_VALUE);
     REQUIRE(physical->properties.requestedHandleTypes & type, INVALID_VALUE);
     if (!physical->file)
         move_into_file(physical);
-    *(int *)descriptor = fcntl(physical->file, F_DUPFD_CLOEXEC, 0);
+    if (type == FABRIC)
+        snprintf(memset(descriptor, 0, FABRIC_BYTES), FABRIC_BYTES, "/proc/%d/fd/%d", getpid(),
+                 physical->file);
+    else
+        *(int *)descriptor = fcntl(physical->file, F_DUPFD_CLOEXEC, 0);
     return CUDA_SUCCESS;
 }
 
@@ -323,10 +333,13 @@ API(cuMemImportFromShareableHandle, CUmemGenericAllocationHandle *handle, void *
     CUmemAllocationHandleType type)
 {
     ENTER(0);
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || type == FABRIC, INVALID_VALUE);
+    const int file = type == FABRIC ? open(descriptor, O_RDWR | O_CLOEXEC) : (int)(intptr_t)descriptor;
     struct stat status;
-    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !fstat((int)(intptr_t)descriptor, &status),
-            INVALID_VALUE);
-    void *pages = mmap(NULL, status.st_size, PROT_NONE, MAP_SHARED, (int)(intptr_t)descriptor, 0);
+    REQUIRE(!fstat(file, &status), INVALID_VALUE);
+    void *pages = mmap(NULL, status.st_size, PROT_NONE, MAP_SHARED, file, 0);
+    if (type == FABRIC)
+        close(file);
     REQUIRE(pages != MAP_FAILED, INVALID_VALUE);
     *handle = new_foreign(pages, status.st_size, false);
     return CUDA_SUCCESS;
