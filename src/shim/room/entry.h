@@ -11,7 +11,7 @@
 #define NOTICE_SUFFIX ".notice"
 
 enum {
-    ENTRY_VERSION = 3,
+    ENTRY_VERSION = 4,
     ENTRY_SIZE = 4096,
     ENTRY_GPUS = 32,
     ENTRY_RESOURCES = 1 + ENTRY_GPUS,

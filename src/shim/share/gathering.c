@@ -2,15 +2,13 @@
 
 #include "actions/actions.h"
 #include "base/clock.h"
-#include "base/log.h"
+#include "base/options.h"
 #include "base/process.h"
 #include "base/units.h"
 #include "ledger/blocks.h"
-#include "ledger/record.h"
-#include "ledger/timeline.h"
 #include "reclaim/activity.h"
-#include "room/notices.h"
 #include "room/queue.h"
+#include "share/asking.h"
 #include "share/figures.h"
 #include "share/member.h"
 #include "share/membership.h"
@@ -23,7 +21,6 @@
 
 #include <string.h>
 
-#define ANSWER_PATIENCE (30 * SECOND)
 #define RETRY_INTERVAL (20 * MILLISECOND)
 // A longer wait for more room is no part of a switch, or it would lengthen our turn.
 #define LONGEST_TIME_BETWEEN_ROUNDS (50 * MILLISECOND)
@@ -33,10 +30,6 @@
 #define LEAST_CACHE_TO_TRIM (32 * MIB)
 #define TIME_BETWEEN_TRIMS (5 * SECOND)
 
-enum {
-    MOST_UNHEARD = 2 * ENTRY_ASKS
-};
-
 static const char for_job[] = "its job";
 
 static PER_PROCESS struct {
@@ -44,19 +37,10 @@ static PER_PROCESS struct {
     uint64_t last_step;
     uint64_t last_round, time_in_rounds; // of the wake that is under way
     uint64_t next_return;
-    uint64_t called_at; // when it last had a reason of its own to wake
-    struct told {
-        uint64_t place, outlook, is_called;
-    } told;               // to the other ranks
+    uint64_t called_at;   // when it last had a reason of its own to wake
     uint64_t surveyed_at; // when it last looked for one among the other ranks
     bool owes_trim;
     uint64_t next_trim;
-    // An answer may come after the room that it tells of, and so after the ask has been withdrawn.
-    struct unheard_ask {
-        uint64_t of, serial;
-        uint64_t made_at; // a time of the record
-    } unheard[MOST_UNHEARD];
-    unsigned asks_made;
 } gathering;
 
 static struct member *own_member(void)
@@ -64,70 +48,6 @@ static struct member *own_member(void)
     gathering.member.entry = entries_own();
     gathering.member.set_turn = options.turn;
     return &gathering.member;
-}
-
-static bool is_unheard(const struct unheard_ask *ask)
-{
-    return ask->of && record_now() - ask->made_at < ANSWER_PATIENCE;
-}
-
-static void hear_answers(const struct neighbours *neighbours)
-{
-    for (struct unheard_ask *ask = gathering.unheard; ask < gathering.unheard + MOST_UNHEARD; ask++) {
-        const struct entry *giver = is_unheard(ask) ? entry_with_stamp(neighbours, ask->of) : NULL;
-        const struct answered_ask *answer = giver ? &giver->body.answered : NULL;
-        if (!answer || answer->asker != entries_own()->body.stamp || answer->serial != ask->serial)
-            continue;
-        ask->of = 0;
-        if (answer->bytes) {
-            timeline_event(EVENT_ROOM_FROM, ask->made_at, answer->bytes, entry_label(giver).text);
-            log_info("got %s from %s", SIZE_TEXT(answer->bytes), entry_label(giver).text);
-        }
-    }
-}
-
-static void hear_late_answers(void)
-{
-    bool expects_any = false;
-    for (int i = 0; i < MOST_UNHEARD; i++)
-        expects_any |= is_unheard(&gathering.unheard[i]);
-    if (!expects_any || membership_last_look() < gathering.last_step)
-        return;
-    gathering.last_step = clock_now();
-    struct neighbours neighbours;
-    entries_read(&neighbours);
-    hear_answers(&neighbours);
-    entries_free(&neighbours);
-}
-
-static bool is_asked(const struct entry *other)
-{
-    const struct entry_body *own = &entries_own()->body;
-    for (const struct ask *ask = own->asks; ask < own->asks + ENTRY_ASKS; ask++)
-        if (ask->of && ask->of == other->body.stamp)
-            return true;
-    return false;
-}
-
-static void send_notices(const struct member_action *action, const struct neighbours *neighbours)
-{
-    const struct entry_body *own = &entries_own()->body;
-    FOR_EACH_NEIGHBOUR (other, neighbours) {
-        if (!action->tells_asked || !is_asked(other))
-            continue;
-        gathering.unheard[gathering.asks_made++ % MOST_UNHEARD] =
-            (struct unheard_ask){other->body.stamp, own->ask_serial, record_now()};
-        if (other->body.job)
-            notices_send_to_job(neighbours, &other->body);
-        else
-            notices_send(other);
-    }
-    for (int device = 0; action->tells_busy && device < membership_gpu_count(); device++)
-        if (own->wanted[GPU_SLOT(device)])
-            notices_send_to_busy(neighbours, entry_gpu_id(entries_own(), device));
-    FOR_EACH_NEIGHBOUR (other, neighbours)
-        if (action->tells_unconfirmed && member_awaits_confirmation(own_member(), other, neighbours->read_at))
-            notices_send(other);
 }
 
 struct progress {
@@ -146,23 +66,12 @@ static int read_free(struct member_need *need)
     return -1;
 }
 
-// The other ranks of a job that sleeps wait for a change of these.
-static void tell_ranks(const struct neighbours *neighbours)
-{
-    const struct entry_body *own = &entries_own()->body;
-    const struct told now = {own->queued_at[GPU_QUEUE], own->outlook, own->flags & MEMBER_IS_CALLED};
-    if (own->flags & MEMBER_SLEEPS && memcmp(&now, &gathering.told, sizeof now) != 0)
-        notices_send_to_job(neighbours, own);
-    gathering.told = now;
-}
-
 static struct progress step_among(const struct neighbours *neighbours, const struct member_need *need)
 {
-    hear_answers(neighbours);
+    asking_hear_answers(neighbours);
     struct member_action action = member_step(own_member(), need, neighbours);
     entries_publish();
-    send_notices(&action, neighbours);
-    tell_ranks(neighbours);
+    asking_send_notices(own_member(), &action, neighbours);
     const char *nobody = action.reason == REASON_TOO_LITTLE_FREE ? NULL : "a member";
     struct progress progress = {
         action.kind == STEP_RESERVE
@@ -318,6 +227,17 @@ static void trim_own_cache(void)
     gathering.owes_trim =
         sleep_phase() == PHASE_AWAKE && !action_trim(false, "a lack of room", &(struct reply){0});
     gathering.next_trim = clock_now() + TIME_BETWEEN_TRIMS;
+}
+
+static void hear_late_answers(void)
+{
+    if (!asking_expects_answers() || membership_last_look() < gathering.last_step)
+        return;
+    gathering.last_step = clock_now();
+    struct neighbours neighbours;
+    entries_read(&neighbours);
+    asking_hear_answers(&neighbours);
+    entries_free(&neighbours);
 }
 
 static void rest(void)

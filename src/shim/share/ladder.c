@@ -372,13 +372,6 @@ struct ladder_choice ladder_choose(const struct shortage *shortage, const struct
     return choice;
 }
 
-void ladder_add_asks(struct ladder_choice *choice, const struct ladder_choice *other)
-{
-    const struct ask *added = other->asks;
-    for (struct ask *ask = choice->asks; ask < choice->asks + ENTRY_ASKS; ask++)
-        *ask = ask->of ? *ask : *added++;
-}
-
 static uint64_t obtainable_up_to(uint32_t priority, const struct neighbours *neighbours, uint64_t id,
                                  uint64_t job)
 {

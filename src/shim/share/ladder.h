@@ -38,9 +38,6 @@ struct ladder_choice {
 struct ladder_choice ladder_choose(const struct shortage *shortage, const struct neighbours *neighbours,
                                    const struct precedence *precedence);
 
-// Adds the asks of a choice for another GPU, as far as there is room for them.
-void ladder_add_asks(struct ladder_choice *choice, const struct ladder_choice *other);
-
 // What the members that share this GPU could give up, as far as the host could hold it. Higher priorities
 // count only up to what we could give back, and the ranks of our job not at all.
 uint64_t ladder_obtainable(const struct neighbours *neighbours, uint64_t id, uint32_t priority,

@@ -4,7 +4,6 @@
 #include "base/units.h"
 #include "share/demand.h"
 
-#include <limits.h>
 #include <string.h>
 
 #define PROGRESS_PATIENCE (30 * SECOND)
@@ -145,91 +144,6 @@ static struct givers follow_asks(struct entry_body *own, const struct neighbours
     return givers;
 }
 
-static enum member_state state_for_reason(enum reason reason)
-{
-    switch (reason) {
-    case REASON_NONE:
-        return SHARE_HAS_ROOM;
-    case REASON_YIELD_UNDER_WAY:
-        return SHARE_GATHERING;
-    case REASON_TURN:
-        return SHARE_AWAITING_TURN;
-    case REASON_ROOM_RESERVED:
-        return SHARE_AWAITING_WAKE;
-    case REASON_EARLIER_IN_QUEUE:
-        return SHARE_IN_LINE;
-    default:
-        return SHARE_BLOCKED;
-    }
-}
-
-// How far a GPU is from having room. What a trim leaves to be had only shows afterwards. A restore can't tell
-// on which GPU it is stuck, so it asks wherever it can.
-static unsigned distance_of(const struct ladder_choice *choice, bool is_restoring)
-{
-    enum member_state state = state_for_reason(choice->reason);
-    bool asks = choice->verdict == LADDER_ASK;
-    if (asks && state == SHARE_GATHERING && is_restoring)
-        return UINT_MAX;
-    return 2 * state + (asks ? choice->asks[0].step == ASK_TRIM : choice->verdict == LADDER_IMPOSSIBLE);
-}
-
-struct plan {
-    struct ladder_choice choice; // for the GPU that is furthest from having room, with the asks of its equals
-    int device;
-    uint64_t bytes[ENTRY_GPUS]; // that can be taken now
-    uint64_t lacking;
-    bool needs_any;
-};
-
-static struct ladder_choice choose_on(int device, const struct member *member, const struct member_need *need,
-                                      const struct neighbours *neighbours)
-{
-    const struct gpu_need *here = &need->on[device];
-    uint64_t gpu = entry_gpu_id(member->entry, device);
-    struct lack of_ranks = ranks_lack_behind(member->entry, gpu, neighbours);
-    const struct shortage shortage = {
-        .own = member->entry,
-        .gpu = gpu,
-        .free_bytes = here->free_bytes,
-        .least = here->least + (need->is_restoring ? 0 : of_ranks.least),
-        .wanted = here->wanted + of_ranks.wanted,
-        .automatic_turn = member->set_turn == UINT64_MAX ? turn_length(member) : 0,
-        .has_asked_for_trims = member->trims_asked >= MOST_TRIMS,
-        .could_give_back = need->could_give_back || need->is_restoring,
-        .is_restoring = need->is_restoring,
-    };
-    const struct precedence precedence =
-        need->is_restoring
-            ? (struct precedence){0}
-            : precedence_over(&member->entry->body, neighbours, GPU_QUEUE, gpu, here->free_bytes);
-    return ladder_choose(&shortage, neighbours, &precedence);
-}
-
-static struct plan make_plan(const struct member *member, const struct member_need *need,
-                             const struct neighbours *neighbours)
-{
-    struct plan plan = {.choice.verdict = LADDER_ROOM};
-    unsigned furthest = 0;
-    for (int device = 0; device < ENTRY_GPUS; device++) {
-        if (!need->on[device].wanted)
-            continue;
-        struct ladder_choice choice = choose_on(device, member, need, neighbours);
-        plan.bytes[device] = choice.verdict == LADDER_ROOM ? choice.bytes : choice.usable;
-        plan.lacking += subtract_or_zero(need->on[device].wanted, need->on[device].free_bytes);
-        plan.needs_any = true;
-        unsigned distance = distance_of(&choice, need->is_restoring);
-        if (distance == furthest && plan.choice.verdict == LADDER_ASK) {
-            ladder_add_asks(&plan.choice, &choice);
-        } else if (distance >= furthest) {
-            furthest = distance;
-            plan.choice = choice;
-            plan.device = device;
-        }
-    }
-    return plan;
-}
-
 // Of the ranks that wake with us, the one that is furthest from having room.
 struct slowest_rank {
     const struct entry *entry;
@@ -307,7 +221,20 @@ static enum member_state state_for(struct member *member, const struct ladder_ch
     if (choice->verdict == LADDER_IMPOSSIBLE)
         return has_doubts(member, neighbours) ? SHARE_DOUBTING : SHARE_BLOCKED;
     member->doubts_since = 0;
-    return state_for_reason(choice->reason);
+    switch (choice->reason) {
+    case REASON_NONE:
+        return SHARE_HAS_ROOM;
+    case REASON_YIELD_UNDER_WAY:
+        return SHARE_GATHERING;
+    case REASON_TURN:
+        return SHARE_AWAITING_TURN;
+    case REASON_ROOM_RESERVED:
+        return SHARE_AWAITING_WAKE;
+    case REASON_EARLIER_IN_QUEUE:
+        return SHARE_IN_LINE;
+    default:
+        return SHARE_BLOCKED;
+    }
 }
 
 // One that is ahead of us has deadlines of its own, so it is enough that it goes on taking steps.
@@ -333,8 +260,15 @@ struct member_action member_step(struct member *member, const struct member_need
     take_place(member, need, neighbours);
     count_neighbours(member, neighbours);
     struct givers givers = follow_asks(own, neighbours);
-    struct plan plan = make_plan(member, need, neighbours);
-    struct ladder_choice *choice = &plan.choice;
+    const struct shortage shortage = {
+        .own = member->entry,
+        .automatic_turn = member->set_turn == UINT64_MAX ? turn_length(member) : 0,
+        .has_asked_for_trims = member->trims_asked >= MOST_TRIMS,
+        .could_give_back = need->could_give_back || need->is_restoring,
+        .is_restoring = need->is_restoring,
+    };
+    struct joint_choice joint = joint_choice_make(shortage, need->on, neighbours);
+    struct ladder_choice *choice = &joint.choice;
     struct slowest_rank rank =
         need->is_restoring ? (struct slowest_rank){0} : find_slowest_rank(member->entry, neighbours);
     struct member_action action = {.tells_asked = renew_asks(member, choice, givers, rank.state)};
@@ -342,10 +276,10 @@ struct member_action member_step(struct member *member, const struct member_need
     enum member_state state = state_for(member, choice, neighbours);
     bool is_held_back = rank.state > larger(state, SHARE_GATHERING);
     // The other ranks have deadlines of their own.
-    if (is_held_back || (!plan.needs_any && !givers.at_work) ||
+    if (is_held_back || (!joint.needs_any && !givers.at_work) ||
         (choice->member && ranks_wakes_with(choice->member, member->entry, now))) {
         member->wait = (struct member_wait){0};
-    } else if (is_overdue(&member->wait, state, choice->member, plan.lacking, now)) {
+    } else if (is_overdue(&member->wait, state, choice->member, joint.lacking, now)) {
         state = SHARE_BLOCKED;
         choice->reason = REASON_NEIGHBOUR_DOES_NOT_ANSWER;
     }
@@ -366,9 +300,9 @@ struct member_action member_step(struct member *member, const struct member_need
     action.kind = has_room ? STEP_RESERVE : is_refused ? STEP_REFUSE : STEP_WAIT;
     // What appears while a context is leaving may be the room that its checkpoint needs.
     if (has_room || (state == SHARE_GATHERING && !asks_for_context(own)))
-        memcpy(action.bytes, plan.bytes, sizeof action.bytes);
+        memcpy(action.bytes, joint.bytes, sizeof action.bytes);
     action.reason = choice->reason;
-    action.device = plan.device;
+    action.device = joint.device;
     action.subject = choice->member;
     return action;
 }

@@ -8,7 +8,7 @@
 // from having room. So nobody is asked and nothing is taken until all of the room can be had.
 #pragma once
 
-#include "share/ladder.h"
+#include "share/joint_choice.h"
 #include "share/ranks.h"
 
 // From the nearest to having room, to the furthest.
@@ -44,10 +44,7 @@ struct member {
 };
 
 struct member_need {
-    struct gpu_need {
-        uint64_t least, wanted; // 0 where it lacks nothing
-        uint64_t free_bytes;
-    } on[ENTRY_GPUS];
+    struct gpu_need on[ENTRY_GPUS];
     bool is_awake;
     bool is_restoring; // it can't give back what it has, and the others are waiting for its end
     bool could_give_back;

@@ -1,6 +1,7 @@
-policy_sources = files('demand.c', 'ladder.c', 'member.c', 'ranks.c')
+policy_sources = files('demand.c', 'joint_choice.c', 'ladder.c', 'member.c', 'ranks.c')
 shim_sources += policy_sources + files(
   'arenas.c',
+  'asking.c',
   'figures.c',
   'finding_room.c',
   'gathering.c',
