@@ -225,7 +225,7 @@ static void frees_of_a_byte_and_of_a_large_block_wait_alike_for_a_peer(void)
 
 static void the_runtime_enables_it_too(void)
 {
-    void *runtime = dlopen("libcudart.so.13", RTLD_NOW), *near, *far;
+    void *runtime = dlopen("libcudart.so.13", RTLD_NOW), *near = NULL, *far = NULL;
     if (!runtime && !(runtime = dlopen("libcudart.so.12", RTLD_NOW)))
         skip_because("no libcudart is installed");
     EXPECT_EQ(RUNTIME(cudaSetDevice)(FAR) || RUNTIME(cudaMalloc)(&far, 4 * MIB), 0);

@@ -64,8 +64,8 @@ enum gpu {
 
 struct block {
     enum block_kind kind;
-    size_t gpu;
     bool is_of_graph; /* its memory comes with each launch */
+    size_t gpu;
     size_t size;
     CUdeviceptr device;
     char *host;
