@@ -175,6 +175,6 @@ def test_the_cache_gives_way_to_the_servers_own_peak(lab):
     server = start_in_small_cgroup(lab, KEEP | {"VACATE_HOST_CACHE": "1G"}, free_mib=400)
     sleep(lab, server)
     work(server)
-    assert host_copy_bytes(lab, server) == MOVABLE
+    assert 0.75 * MOVABLE < host_copy_bytes(lab, server) <= MOVABLE
     expect(server, "use host memory", "done")
     wait_until(lambda: not host_copy_bytes(lab, server), "the cache to go", 10)

@@ -75,7 +75,7 @@ static bool read_free_if_awake(int device, uint64_t *free_bytes)
         return wake_memory_free_after_restore(device, free_bytes) && sleep_phase() == phase;
     if (sleep_context_place() != CONTEXTS_RUNNING || driver.memory_info(&now_free, &total))
         return false;
-    *free_bytes = now_free - mover_moved_bytes() - stack_limit_absent_on(device);
+    *free_bytes = now_free - mover_moved_on(device) - stack_limit_absent_on(device);
     return sleep_phase() == phase;
 }
 
