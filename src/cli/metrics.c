@@ -39,7 +39,7 @@ static const struct metric process_metrics[] = {
      "Times that it gave memory up for another process."},
     {"yielded_bytes_total", IN_SNAPSHOT(header.sleep_detail.yielded_bytes), "Memory that it gave up then."},
     {"transferred_bytes_total", IN_SNAPSHOT(header.transferred_bytes),
-     "What the shim has copied to the host and back."},
+     "What the shim has sent to the host and back, after packing."},
     {"sleep_seconds_total", IN_SNAPSHOT(header.sleep.total_sleep_duration), "Time spent falling asleep."},
     {"wake_seconds_total", IN_SNAPSHOT(header.sleep.total_wake_duration), "Time spent waking."},
     {"last_sleep_seconds", IN_SNAPSHOT(header.sleep.last_sleep_duration),

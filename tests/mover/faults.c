@@ -13,10 +13,16 @@
 
 static atomic_int file_calls_left;
 static const char *_Atomic failed_file_call;
+static atomic_uint driver_fault_after_write;
+
+static void arm_driver(unsigned nth)
+{
+    SIM(sim_inject)(nth ? &(struct sim_fault){.thread = "vacate", .nth = nth} : NULL);
+}
 
 static bool fails(const char *call, size_t size)
 {
-    if (size < GRAIN || atomic_fetch_sub(&file_calls_left, 1) != 1)
+    if (size < MIB || atomic_fetch_sub(&file_calls_left, 1) != 1)
         return false;
     failed_file_call = call;
     errno = EIO;
@@ -26,6 +32,12 @@ static bool fails(const char *call, size_t size)
 /* These take the place of libc's. */
 ssize_t pwrite(int file, const void *bytes, size_t size, off_t offset)
 {
+    unsigned nth = size < MIB ? 0 : atomic_exchange(&driver_fault_after_write, 0);
+    if (nth) {
+        arm_driver(nth);
+        errno = EIO;
+        return -1;
+    }
     return fails("pwrite", size) ? -1 : NEXT(pwrite)(file, bytes, size, offset);
 }
 
@@ -37,11 +49,6 @@ ssize_t pread(int file, void *bytes, size_t size, off_t offset)
 int fallocate(int file, int mode, off_t offset, off_t size)
 {
     return fails("fallocate", (size_t)size) ? -1 : NEXT(fallocate)(file, mode, offset, size);
-}
-
-static void arm_driver(unsigned nth)
-{
-    SIM(sim_inject)(nth ? &(struct sim_fault){.thread = "vacate", .nth = nth} : NULL);
 }
 
 static const char *fired_in_driver(void)
@@ -58,6 +65,13 @@ static void arm_file(unsigned nth)
 static const char *fired_in_file(void)
 {
     return failed_file_call;
+}
+
+/* The pages are packed by then, and the GPU has their only copy. */
+static void arm_write_and_then_driver(unsigned nth)
+{
+    arm_driver(0);
+    driver_fault_after_write = nth;
 }
 
 /* Each round has a page that is unchanged, one that has changed, one of zeros, and a new block. */
@@ -81,7 +95,7 @@ static void sweep_sleeps(void (*arm)(unsigned nth), const char *(*fired)(void))
         EXPECT_FILLED(block + 2 * GRAIN, GRAIN / sizeof(uint32_t), 0);
         expect_pattern(fresh, GRAIN, nth);
         CHECK(cuMemFree(fresh));
-        EXPECT(status == VACATE_DONE || fired());
+        EXPECT(status == VACATE_DONE || fired() || arm == arm_write_and_then_driver);
         if (!fired())
             return;
         say("%s", fired());
@@ -96,6 +110,11 @@ static void driver_calls(void)
 static void file_calls(void)
 {
     sweep_sleeps(arm_file, fired_in_file);
+}
+
+static void calls_after_a_failed_write(void)
+{
+    sweep_sleeps(arm_write_and_then_driver, fired_in_driver);
 }
 
 /* The fault may be passed on to the server, but the call must then work when it is made again. */
@@ -134,6 +153,7 @@ static void pool_calls(void)
 
 int main(int argc, char **argv)
 {
-    const struct test_case cases[] = {TEST_CASE(driver_calls), TEST_CASE(file_calls), TEST_CASE(pool_calls)};
+    const struct test_case cases[] = {TEST_CASE(driver_calls), TEST_CASE(file_calls),
+                                      TEST_CASE(calls_after_a_failed_write), TEST_CASE(pool_calls)};
     return run_named_case(argc, argv, cases, COUNT_OF(cases));
 }

@@ -4,12 +4,15 @@ import json
 import os
 from pathlib import Path
 
+from harness import KIB
 from sleep.sleepers import FAST, KEEP
 from tracking.helpers import expect
 
 CACHE = {"VACATE_HOST_CACHE": "auto"}
 # Seconds. On a GPU each wake queues behind those of the other tests, whose folders differ.
 MANY_WAKES = 170
+# What 2 MiB come to off the GPU, if they hold weights or one repeated word.
+PACKED_PAGE = 1552 * KIB
 
 
 def settings(lab, name):

@@ -1,5 +1,5 @@
 /* The digest kernel against the host's version, and both against a definition in 32-bit steps. */
-#include "mover/digest_kernel.h"
+#include "mover/kernel_module.h"
 #include "mover/page_hash.h"
 #include "scenario.h"
 
@@ -67,14 +67,14 @@ int main(int argc, char **argv)
     CUdeviceptr device_key = upload(key, sizeof key), results = upload(digests, sizeof digests);
     CUmodule module;
     CUfunction function;
-    CHECK(cuModuleLoadData(&module, digest_kernel));
+    CHECK(cuModuleLoadData(&module, kernel_module));
     CHECK(cuModuleGetFunction(&function, module, DIGEST_KERNEL_NAME));
     CHECK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 0));
     CHECK(cuLaunchKernel(function, PAGES, 1, 1, DIGEST_KERNEL_THREADS, 1, 1, 0, NULL,
                          (void *[]){&results, &device_key}, NULL));
     CHECK(cuMemcpyDtoH(digests, results, sizeof digests));
     for (int i = 0; i < PAGES; i++) {
-        struct page_digest on_host = page_digest_on_host(pages[i], key);
+        struct page_digest on_host = page_digest_on_host(pages[i], sizeof *pages, key);
         EXPECT(page_hashes_are_equal(digests[i].hash, on_host.hash));
         EXPECT(page_hashes_are_equal(on_host.hash, by_long_multiplication(pages[i])));
         EXPECT_EQ(digests[i].set_bits, on_host.set_bits);

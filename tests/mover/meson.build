@@ -1,4 +1,4 @@
-foreach name : ['changes', 'kernel', 'locality', 'plain_blocks', 'pool_order', 'pools', 'sharer', 'holder']
+foreach name : ['changes', 'kernel', 'locality', 'packing', 'plain_blocks', 'pool_order', 'pools', 'sharer', 'holder']
   executable(name, name + '.c', dependencies: sleep_program)
 endforeach
 executable('faults', 'faults.c', export_dynamic: true, dependencies: sleep_program)

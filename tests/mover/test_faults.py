@@ -15,16 +15,17 @@ SLEEP_CALLS = {"cuLaunchKernel", "cuMemcpyDtoHAsync_v2", "cuMemUnmap", "cuMemset
 @pytest.mark.parametrize(
     ("case", "home", "calls"),
     [
-        ("driver_calls", "pinned", SLEEP_CALLS),
+        ("driver_calls", "pinned", SLEEP_CALLS | {"cuMemcpy2DAsync_v2"}),
         ("driver_calls", "file", SLEEP_CALLS),
         ("file_calls", "file", {"fallocate", "pwrite", "pread"}),
+        ("calls_after_a_failed_write", "file", {"cuLaunchKernel", "cuStreamSynchronize"}),
         (
             "pool_calls",
             "no cache",
             {"cuMemCreate", "cuMemMap", "cuEventRecord", "cuEventQuery", "cuMemUnmap"},
         ),
     ],
-    ids=["pinned", "file", "file calls", "pools"],
+    ids=["pinned", "file", "file calls", "undoing", "pools"],
 )
 def test_one_failure_is_survived(lab, case, home, calls):
     # The worker's other duties can shift a sweep past a call. Every sweep must be survived.

@@ -6,7 +6,7 @@ import stat
 
 import pytest
 from harness import MIB, wait_until
-from mover.holders import check, settings, sleep, sleep_file, start_holder
+from mover.holders import PACKED_PAGE, check, settings, sleep, sleep_file, start_holder
 from sleep.sleepers import KEEP
 from tracking.helpers import expect, logged
 
@@ -17,7 +17,7 @@ def test_what_is_over_the_limit_goes_to_a_private_file(lab):
     before = holder.anonymous_bytes()
     sleep(lab, holder)
     status = sleep_file(lab, holder).stat()
-    assert (stat.S_IMODE(status.st_mode), status.st_nlink, status.st_size) == (0o600, 0, 24 * MIB)
+    assert (stat.S_IMODE(status.st_mode), status.st_nlink, status.st_size) == (0o600, 0, 12 * PACKED_PAGE)
     # The key is 2 MiB, and the simulated device's copy of it is host memory too.
     assert lab.sanitizers or holder.anonymous_bytes() - before <= 28 * MIB
     check(holder)
@@ -55,7 +55,7 @@ def test_a_missing_folder_refuses(lab):
 def test_space_that_runs_out_half_way_refuses(lab):
     holder = start_holder(lab, settings(lab, "file"), 8, 8, 8)
     resource.prlimit(holder.pid, resource.RLIMIT_FSIZE, (12 * MIB, resource.RLIM_INFINITY))
-    assert "a file of 24" in refusal(lab, holder)
+    assert "a file of 18" in refusal(lab, holder)
     resource.prlimit(holder.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     sleep(lab, holder)
     check(holder)

@@ -8,9 +8,11 @@
 #include "driver/driver.h"
 #include "gate/gate.h"
 #include "ledger/record.h"
-#include "mover/devices.h"
 #include "mover/extents.h"
+#include "mover/hash_key.h"
+#include "mover/home.h"
 #include "mover/host_pages.h"
+#include "mover/packing.h"
 #include "mover/sleep_file.h"
 
 #include <errno.h>
@@ -36,7 +38,7 @@ struct copy {
 
 struct piece {
     struct extent *extent; // NULL for none
-    size_t page;
+    struct page *page;
 };
 
 // While the device works on one of a thread's lanes, the thread works on the other.
@@ -142,33 +144,39 @@ enum route {
     ROUTE_BUFFERED,
 };
 
-static enum route route_of(const struct page *page, bool is_leaving)
+static enum route route_of(const struct extent *extent, const struct page *page, bool is_leaving)
 {
     if (is_leaving ? !page->must_copy : page->is_zero)
         return ROUTE_NONE;
-    return page->is_pinned ? ROUTE_DIRECT : ROUTE_BUFFERED;
+    return page_is_pinned(extent, page) ? ROUTE_DIRECT : ROUTE_BUFFERED;
 }
 
 static size_t count_pages(const struct extent *extent, enum route route, bool is_leaving)
 {
     size_t count = 0;
-    for (size_t i = 0; i < extent_page_count(extent); i++)
-        count += route_of(&extent->pages[i], is_leaving) == route;
+    FOR_EACH_PAGE (extent, page)
+        count += route_of(extent, page, is_leaving) == route;
     return count;
 }
 
-static void note_progress(size_t pages)
+static void note_progress(const struct page *page)
 {
-    RECORD_ADD(record.header->sleep.progress_bytes, pages * VMM_PAGE);
-    RECORD_ADD(record.header->transferred_bytes, pages * VMM_PAGE);
+    RECORD_ADD(record.header->sleep.progress_bytes, VMM_PAGE);
+    RECORD_ADD(record.header->transferred_bytes, page_stored_bytes(page));
+}
+
+static void note_direct_progress(const struct extent *extent, bool is_leaving)
+{
+    FOR_EACH_PAGE (extent, page)
+        if (route_of(extent, page, is_leaving) == ROUTE_DIRECT)
+            note_progress(page);
 }
 
 static CUresult finish_leaving(struct extent *extent)
 {
-    for (struct page *page = extent->pages; page < extent->pages + extent_page_count(extent); page++) {
+    FOR_EACH_PAGE (extent, page) {
         if (page->must_copy) {
             page->is_stored = extent->has_hashes;
-            page->is_filled = true;
             page->must_copy = false;
         }
     }
@@ -187,8 +195,8 @@ static struct piece next_piece(struct copy *copy, CUresult result)
         if (copy->page == extent_page_count(extent)) {
             copy->extent++;
             copy->page = 0;
-        } else if (route_of(&extent->pages[copy->page++], copy->is_leaving) == ROUTE_BUFFERED) {
-            piece = (struct piece){extent, copy->page - 1};
+        } else if (route_of(extent, &extent->pages[copy->page++], copy->is_leaving) == ROUTE_BUFFERED) {
+            piece = (struct piece){extent, &extent->pages[copy->page - 1]};
         }
     }
     lock_release(&copy->lock, LOCK_LEAF);
@@ -203,45 +211,45 @@ static CUresult file_outcome(int error)
     return error == ENOMEM ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_ERROR_FILE_NOT_FOUND;
 }
 
-static CUresult store_page(struct piece piece, const char *buffer)
+static CUresult store_page(const struct extent *extent, struct page *page, const char *buffer)
 {
-    struct extent *extent = piece.extent;
+    size_t size = page_stored_bytes(page);
     if (extent->host) {
-        memcpy(extent->host + piece.page * VMM_PAGE, buffer, VMM_PAGE);
+        memcpy(extent->host + page->offset, buffer, size);
         return CUDA_SUCCESS;
     }
-    if (!extent->has_hashes)
-        extent->pages[piece.page].hash = digest_on_host(buffer);
-    return file_outcome(sleep_file_write(extent->file_offset + piece.page * VMM_PAGE, buffer));
+    page->file_hash = extent->has_hashes && !page->is_packed ? page->hash : hash_on_host(buffer, size);
+    return file_outcome(sleep_file_write(extent->file_offset + page->offset, buffer, size));
 }
 
-static CUresult load_page(struct piece piece, char *buffer)
+static CUresult load_page(const struct extent *extent, const struct page *page, char *buffer)
 {
-    const struct extent *extent = piece.extent;
+    size_t size = page_stored_bytes(page);
     if (extent->host) {
-        memcpy(buffer, extent->host + piece.page * VMM_PAGE, VMM_PAGE);
+        memcpy(buffer, extent->host + page->offset, size);
         return CUDA_SUCCESS;
     }
-    int error = sleep_file_read(extent->file_offset + piece.page * VMM_PAGE, buffer);
-    if (!error && !page_hashes_are_equal(digest_on_host(buffer), extent->pages[piece.page].hash))
+    int error = sleep_file_read(extent->file_offset + page->offset, buffer, size);
+    if (!error && !page_hashes_are_equal(hash_on_host(buffer, size), page->file_hash))
         error = EBADMSG;
     return file_outcome(error);
 }
 
 static CUresult start_piece(const struct lane *lane, bool is_leaving)
 {
-    CUdeviceptr address = lane->piece.extent->address + lane->piece.page * VMM_PAGE;
+    CUdeviceptr address = page_address(lane->piece.extent, lane->piece.page);
+    size_t size = page_stored_bytes(lane->piece.page);
     if (is_leaving)
-        return driver.copy_to_host(lane->buffer, address, VMM_PAGE, lane->stream);
-    CUresult result = load_page(lane->piece, lane->buffer);
-    return result ? result : driver.copy_to_device(address, lane->buffer, VMM_PAGE, lane->stream);
+        return driver.copy_to_host(lane->buffer, address, size, lane->stream);
+    CUresult result = load_page(lane->piece.extent, lane->piece.page, lane->buffer);
+    return result ? result : driver.copy_to_device(address, lane->buffer, size, lane->stream);
 }
 
 static CUresult finish_piece(const struct lane *lane, bool is_leaving)
 {
     CUresult result = lane->started ? lane->started : driver.stream_synchronize(lane->stream);
-    note_progress(1);
-    if (result || !is_leaving || (result = store_page(lane->piece, lane->buffer)))
+    note_progress(lane->piece.page);
+    if (result || !is_leaving || (result = store_page(lane->piece.extent, lane->piece.page, lane->buffer)))
         return result;
     struct extent *extent = lane->piece.extent;
     return __atomic_sub_fetch(&extent->pages_in_transit, 1, __ATOMIC_ACQ_REL) ? result
@@ -301,23 +309,55 @@ static CUresult copy_through_buffers(struct copy copy, size_t page_count)
     return copy.error;
 }
 
+// Whether one transfer can take this page along with the one before it.
+static bool continues_run(const struct page *page)
+{
+    const struct page *previous = page - 1;
+    return !page->begins_slice && page->is_packed == previous->is_packed &&
+           page->slot_bytes == previous->slot_bytes &&
+           page->offset == previous->offset + previous->slot_bytes;
+}
+
+// Packed pages lie apart on the GPU, so they go as the rows of one copy.
+static CUresult copy_run(const struct extent *extent, const struct page *first, size_t count, bool is_leaving,
+                         CUstream stream)
+{
+    CUdeviceptr address = page_address(extent, first);
+    char *host = extent->host + first->offset;
+    if (!first->is_packed)
+        return is_leaving ? driver.copy_to_host(host, address, count * VMM_PAGE, stream)
+                          : driver.copy_to_device(address, host, count * VMM_PAGE, stream);
+    // The memory types say which of the addresses count.
+    CUDA_MEMCPY2D rows = {.srcMemoryType = is_leaving ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST,
+                          .srcHost = host,
+                          .srcDevice = address,
+                          .srcPitch = is_leaving ? VMM_PAGE : first->slot_bytes,
+                          .dstMemoryType = is_leaving ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
+                          .dstHost = host,
+                          .dstDevice = address,
+                          .dstPitch = is_leaving ? first->slot_bytes : VMM_PAGE,
+                          .WidthInBytes = PACKED_PAGE_BYTES,
+                          .Height = count};
+    return driver.copy_rows(&rows, stream);
+}
+
 // Starts all that needs no buffer, a run of like pages at a time: the copies of pinned pages, and the
 // clearing of zeros. The driver does not promise that new memory is clear.
 static CUresult start_runs(const struct extent *extent, bool is_leaving, CUstream stream)
 {
     CUresult result = CUDA_SUCCESS;
-    for (size_t start = 0, end; !result && start < extent->size; start = end) {
-        enum route route = route_of(&extent->pages[start / VMM_PAGE], is_leaving);
-        end = start + VMM_PAGE;
-        while (end < extent->size && !extent->pages[end / VMM_PAGE].begins_slice &&
-               route_of(&extent->pages[end / VMM_PAGE], is_leaving) == route)
-            end += VMM_PAGE;
-        CUdeviceptr address = extent->address + start;
+    const struct page *end = extent->pages + extent_page_count(extent);
+    for (const struct page *first = extent->pages, *next; !result && first < end; first = next) {
+        enum route route = route_of(extent, first, is_leaving);
+        next = first + 1;
+        while (next < end && route_of(extent, next, is_leaving) == route &&
+               (route != ROUTE_DIRECT || continues_run(next)))
+            next++;
+        size_t count = (size_t)(next - first);
         if (route == ROUTE_NONE && !is_leaving)
-            result = driver.clear(address, 0, end - start, stream);
+            result = driver.clear(page_address(extent, first), 0, count * VMM_PAGE, stream);
         else if (route == ROUTE_DIRECT)
-            result = is_leaving ? driver.copy_to_host(extent->host + start, address, end - start, stream)
-                                : driver.copy_to_device(address, extent->host + start, end - start, stream);
+            result = copy_run(extent, first, count, is_leaving, stream);
     }
     return result;
 }
@@ -339,17 +379,23 @@ static CUresult await_leaving(struct extent *extent, CUstream stream)
     CUresult result = extent ? driver.stream_synchronize(stream) : CUDA_SUCCESS;
     if (result || !extent)
         return result;
-    note_progress(count_pages(extent, ROUTE_DIRECT, true));
+    note_direct_progress(extent, true);
     return extent->pages_in_transit ? result : finish_leaving(extent);
 }
 
-// One extent is finished while the next is on its way.
-static CUresult move_out_directly(struct copier *copier, struct extent *const *extents, size_t count)
+// One extent is finished while the next is on its way. In the end all are packed, for the buffers too.
+static CUresult move_out_directly(struct mover_device *device)
 {
+    struct copier *copier = &device->copier;
+    struct extent *const *extents = device->chosen;
+    struct packing_progress packing = {0};
     CUresult result = CUDA_SUCCESS;
     struct extent *previous = NULL;
     CUstream stream = stream_number(copier, 0), previous_stream = stream_number(copier, 1);
-    for (size_t i = 0; !result && i < count; i++) {
+    for (size_t i = 0; !result && i < device->chosen_count; i++) {
+        if (packing_is_due(extents[i]) &&
+            (result = packing_await(device, i, &packing, stream_number(copier, 2))))
+            break;
         if (!count_pages(extents[i], ROUTE_DIRECT, true)) {
             result = extents[i]->pages_in_transit ? result : finish_leaving(extents[i]);
         } else if (!(result = start_runs(extents[i], true, stream))) {
@@ -376,11 +422,11 @@ CUresult copier_move_out(struct mover_device *device, bool evicts_early)
 {
     device->copier.evicts_early = evicts_early;
     size_t buffered = begin(device->chosen, device->chosen_count, true);
-    CUresult result = move_out_directly(&device->copier, device->chosen, device->chosen_count);
+    CUresult result = move_out_directly(device);
     return result ? result : copy_through_buffers(copy_of_chosen(device, true), buffered);
 }
 
-CUresult copier_bring_back(struct mover_device *device, bool waits)
+CUresult copier_bring_back(struct mover_device *device)
 {
     struct extent *const *extents = device->chosen;
     size_t buffered = begin(extents, device->chosen_count, false);
@@ -389,9 +435,7 @@ CUresult copier_bring_back(struct mover_device *device, bool waits)
     for (size_t i = 0; !result && i < device->chosen_count; i++) {
         if (!(result = extent_recreate(extents[i])))
             result = start_runs(extents[i], false, stream);
-        note_progress(count_pages(extents[i], ROUTE_DIRECT, false));
+        note_direct_progress(extents[i], false);
     }
-    if (!result)
-        result = copy_through_buffers(copy_of_chosen(device, false), buffered);
-    return result || !waits ? result : driver.stream_synchronize(stream);
+    return result ? result : copy_through_buffers(copy_of_chosen(device, false), buffered);
 }

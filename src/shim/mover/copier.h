@@ -3,27 +3,7 @@
 // memory copies several times slower.
 #pragma once
 
-#include <cuda.h>
-#include <stdbool.h>
-
-#define COPY_THREAD_NAME "vacate-copy"
-
-enum {
-    COPIER_MAX_THREADS = 16,
-    COPIER_LANES = 2
-};
-
-struct mover_device;
-
-// Of one device.
-struct copier {
-    char *buffers;
-    size_t size;
-    bool is_pinned;
-    CUstream streams[COPIER_MAX_THREADS * COPIER_LANES];
-    unsigned stream_count;
-    bool evicts_early;
-};
+#include "mover/devices.h"
 
 // A copy gives CUDA_ERROR_FILE_NOT_FOUND when the file fails in any way. This is the errno behind the latest.
 int copier_file_errno(void);
@@ -36,11 +16,11 @@ bool copier_prepare(struct copier *copier, uint64_t bytes);
 void copier_release(struct copier *copier);
 
 // These are for the device's chosen extents, and need its workspace. Progress shows in the record. After a
-// failure, copies may still be running. The first copies what must be, and can evict each extent as soon as
-// its copy is complete.
+// failure, copies may still be running. The first packs and copies what must be, and can evict each extent as
+// soon as its copy is complete.
 CUresult copier_move_out(struct mover_device *device, bool evicts_early);
-// Recreates them, and fills them. Unless it waits, copies may still be running.
-CUresult copier_bring_back(struct mover_device *device, bool waits);
+// Recreates them, and fills them as they are stored. Copies may still be running.
+CUresult copier_bring_back(struct mover_device *device);
 
 // Streams and the buffers' pinning stay from one copy to the next, until this.
 void copier_close(struct copier *copier);

@@ -2,14 +2,35 @@
 // mover's own files.
 #pragma once
 
-#include "mover/copier.h"
-#include "mover/digest.h"
-#include "mover/workspace.h"
+#include "mover/kernels.h"
 #include "record/format.h"
+
+#define COPY_THREAD_NAME "vacate-copy"
+
+enum {
+    COPIER_MAX_THREADS = 16,
+    COPIER_LANES = 2
+};
+
+// See mover/copier.h.
+struct copier {
+    char *buffers;
+    size_t size;
+    bool is_pinned;
+    CUstream streams[COPIER_MAX_THREADS * COPIER_LANES];
+    unsigned stream_count;
+    bool evicts_early;
+};
+
+// See mover/workspace.h. A new context can have the handle of an old one, but not its id.
+struct workspace {
+    CUcontext handle;
+    uint32_t id;
+};
 
 struct mover_device {
     struct workspace workspace;
-    struct digest digest;
+    struct kernels kernels;
     struct copier copier;
 
     struct extent *extents;

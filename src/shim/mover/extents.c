@@ -5,17 +5,12 @@
 #include "driver/driver.h"
 #include "ledger/record.h"
 #include "mover/access.h"
-#include "mover/devices.h"
-#include "mover/host_pages.h"
+#include "mover/home.h"
 #include "mover/sleep_file.h"
 
 #include <stdlib.h>
 
-#define PIN_SLICE (128 * MIB)
-
-static PER_PROCESS struct {
-    uint64_t absent_bytes, host_bytes;
-} extents;
+static PER_PROCESS uint64_t absent_bytes;
 
 struct extent *extents_next(const struct extent *previous)
 {
@@ -52,7 +47,7 @@ static void let_go_of_freed(struct mover_device *device)
             link = &extent->next;
         } else {
             *link = extent->next;
-            extent_drop_home(extent);
+            home_drop(extent);
             free(extent);
         }
     }
@@ -75,110 +70,14 @@ void extents_update(void)
 
 uint64_t extents_absent_bytes(void)
 {
-    return ATOMIC_GET(extents.absent_bytes);
-}
-
-uint64_t extents_host_bytes(void)
-{
-    return extents.host_bytes;
+    return ATOMIC_GET(absent_bytes);
 }
 
 void extents_publish(void)
 {
     RECORD_SET(record.header->sleep.moved_bytes, extents_absent_bytes());
-    RECORD_SET(record.header->sleep_detail.host_copy_bytes, extents.host_bytes);
+    RECORD_SET(record.header->sleep_detail.host_copy_bytes, homes_host_bytes());
     RECORD_SET(record.header->sleep_detail.file_bytes, sleep_file_bytes());
-}
-
-void extent_fill_home(struct extent *extent)
-{
-    for (struct page *page = extent->pages; page < extent->pages + extent_page_count(extent); page++) {
-        if (page->must_copy && !page->is_filled) {
-            page->is_filled = true;
-            extent->filled_bytes += VMM_PAGE;
-            extents.host_bytes += VMM_PAGE;
-        }
-    }
-}
-
-void extent_empty_zero_pages(struct extent *extent)
-{
-    for (size_t i = 0; i < extent_page_count(extent); i++) {
-        struct page *page = &extent->pages[i];
-        if (page->is_zero && page->is_filled && !page->is_pinned) {
-            host_pages_empty(extent->host + i * VMM_PAGE, VMM_PAGE);
-            page->is_filled = page->is_stored = false;
-            extent->filled_bytes -= VMM_PAGE;
-            extents.host_bytes -= VMM_PAGE;
-        }
-    }
-}
-
-void extent_drop_home(struct extent *extent)
-{
-    if (extent->is_in_file)
-        sleep_file_release(extent->file_offset, extent->size);
-    host_pages_unmap(extent->host, extent->size);
-    extents.host_bytes -= extent->filled_bytes;
-    extent->filled_bytes = 0;
-    extent->host = NULL;
-    extent->is_in_file = false;
-    extent->scanned_in = 0;
-    for (size_t i = 0; i < extent_page_count(extent); i++)
-        extent->pages[i] = (struct page){0};
-}
-
-// Pinning would fill the others.
-static bool is_to_pin(const struct page *page)
-{
-    return page->is_filled && !page->is_pinned;
-}
-
-CUresult extent_pin_slice(struct extent *extent)
-{
-    size_t first = 0, count = 1;
-    while (!is_to_pin(&extent->pages[first]))
-        first++;
-    while (first + count < extent_page_count(extent) && count < PIN_SLICE / VMM_PAGE &&
-           is_to_pin(&extent->pages[first + count]))
-        count++;
-    CUresult result = driver.host_register(extent->host + first * VMM_PAGE, count * VMM_PAGE, 0);
-    if (result)
-        return result;
-    extent->pinned_bytes += count * VMM_PAGE;
-    extent->pages[first].begins_slice = true;
-    while (count--)
-        extent->pages[first + count].is_pinned = true;
-    return result;
-}
-
-static void forget_slice(struct extent *extent, size_t first)
-{
-    extent->pages[first].begins_slice = false;
-    for (struct page *page = &extent->pages[first];
-         page < extent->pages + extent_page_count(extent) && page->is_pinned && !page->begins_slice; page++) {
-        page->is_pinned = false;
-        extent->pinned_bytes -= VMM_PAGE;
-    }
-}
-
-CUresult extent_unpin(struct extent *extent)
-{
-    for (size_t i = 0; extent->pinned_bytes; i++) {
-        if (!extent->pages[i].begins_slice)
-            continue;
-        CUresult result = driver.host_unregister(extent->host + i * VMM_PAGE);
-        if (result)
-            return result;
-        forget_slice(extent, i);
-    }
-    return CUDA_SUCCESS;
-}
-
-void extent_forget_pinning(struct extent *extent)
-{
-    for (size_t i = 0; extent->pinned_bytes; i++)
-        forget_slice(extent, i);
 }
 
 void extent_set_absent(struct extent *extent, bool is_absent)
@@ -186,7 +85,7 @@ void extent_set_absent(struct extent *extent, bool is_absent)
     if (extent->is_absent == is_absent)
         return;
     ATOMIC_ADD(extent->device->absent_bytes, is_absent ? extent->size : -extent->size);
-    ATOMIC_ADD(extents.absent_bytes, is_absent ? extent->size : -extent->size);
+    ATOMIC_ADD(absent_bytes, is_absent ? extent->size : -extent->size);
     extent->is_absent = is_absent;
 }
 

@@ -5,10 +5,12 @@
 #include "base/options.h"
 #include "base/process.h"
 #include "driver/driver.h"
-#include "mover/devices.h"
+#include "mover/copier.h"
 #include "mover/extents.h"
+#include "mover/home.h"
 #include "mover/host_margin.h"
 #include "mover/sleep_file.h"
+#include "mover/workspace.h"
 
 #define WATCH_PERIOD (250 * MILLISECOND)
 #define REST_AFTER_FAILURE (10 * SECOND)
@@ -27,7 +29,7 @@ bool host_cache_pins(void)
 
 static void measure_host(void)
 {
-    uint64_t held = extents_host_bytes();
+    uint64_t held = homes_host_bytes();
     if (!options.host_cache || !held || clock_now() - cache.measured_at < WATCH_PERIOD)
         return;
     // Whoever names a size has thought about it, so that cache gives way later.
@@ -42,7 +44,7 @@ static void measure_host(void)
 
 static bool is_over_size(void)
 {
-    return extents_host_bytes() > cache.allowed_bytes;
+    return homes_host_bytes() > cache.allowed_bytes;
 }
 
 uint64_t host_cache_tend(void)
@@ -51,14 +53,14 @@ uint64_t host_cache_tend(void)
     host_margin_watch();
     measure_host();
     FOR_EACH_EXTENT (extent)
-        if (extent->is_in_file ? digest_is_unusable(&extent->device->digest)
-                               : extent->host && !extent->pinned_bytes && is_over_size())
-            extent_drop_home(extent);
-    if (!extents_host_bytes() && !sleep_file_bytes())
+        if (extent->file_size ? kernels_are_unusable(&extent->device->kernels)
+                              : extent->host && !extent->pinned_bytes && is_over_size())
+            home_drop(extent);
+    if (!homes_host_bytes() && !sleep_file_bytes())
         FOR_EACH_MOVER_DEVICE (device)
             copier_release(&device->copier);
     extents_publish();
-    return extents_host_bytes() ? WATCH_PERIOD : NEVER;
+    return homes_host_bytes() ? WATCH_PERIOD : NEVER;
 }
 
 static struct extent *next_to_unpin(bool is_awake)
@@ -77,8 +79,7 @@ static struct extent *next_to_pin(void)
     if (!host_cache_pins() || is_over_size())
         return NULL;
     FOR_EACH_EXTENT (extent)
-        if (extent->is_live && extent->pinned_bytes < extent->filled_bytes &&
-            workspace_is_alive(extent->device))
+        if (extent->is_live && extent->pinned_bytes < extent->slots_end && workspace_is_alive(extent->device))
             return extent;
     return NULL;
 }
@@ -101,12 +102,12 @@ static CUresult unpin_and_drop(struct extent *extent)
 {
     CUresult result = extent->pinned_bytes ? workspace_enter(extent->device) : CUDA_ERROR_INVALID_CONTEXT;
     if (!result) {
-        result = extent_unpin(extent);
+        result = home_unpin(extent);
         driver_pop_context();
     }
     if (extent->pinned_bytes)
         return result;
-    extent_drop_home(extent);
+    home_drop(extent);
     return CUDA_SUCCESS;
 }
 
@@ -114,7 +115,7 @@ static CUresult pin_slice(struct extent *extent)
 {
     CUresult result = workspace_enter(extent->device);
     if (!result) {
-        result = extent_pin_slice(extent);
+        result = home_pin_slice(extent);
         driver_pop_context();
     }
     return result;
@@ -140,6 +141,6 @@ void host_cache_drop_useless(void)
     extents_update();
     bool is_file_lost = sleep_file_is_lost();
     FOR_EACH_EXTENT (extent)
-        if (!extent->is_live || (extent->is_in_file && is_file_lost && !extent->is_absent))
+        if (!extent->is_live || (extent->file_size && is_file_lost && !extent->is_absent))
             unpin_and_drop(extent);
 }

@@ -5,7 +5,7 @@
 #include "base/options.h"
 #include "base/process.h"
 #include "base/units.h"
-#include "mover/extents.h"
+#include "mover/home.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -36,7 +36,7 @@ static void look(void)
     if (!process_read_file("/proc/self/status", status, sizeof status))
         return;
     uint64_t high_water = figure_in(status, "\nVmHWM:"), file_bytes = figure_in(status, "\nRssFile:");
-    uint64_t copy_bytes = extents_host_bytes();
+    uint64_t copy_bytes = homes_host_bytes();
     usage.own_bytes = subtract_or_zero(figure_in(status, "\nVmRSS:"), file_bytes + copy_bytes);
     usage.own_peak = larger(usage.own_peak, usage.own_bytes);
     uint64_t not_own = larger(file_bytes, usage.file_bytes) + larger(copy_bytes, usage.copy_bytes);

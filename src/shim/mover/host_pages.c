@@ -1,10 +1,6 @@
 #include "mover/host_pages.h"
 
-#include "base/units.h"
-
 #include <sys/mman.h>
-
-#define HUGE_PAGE (2 * MIB)
 
 char *host_pages_map(size_t size)
 {
@@ -35,9 +31,4 @@ void host_pages_unmap(char *memory, size_t size)
 {
     if (memory)
         munmap(memory, size);
-}
-
-void host_pages_empty(char *memory, size_t size)
-{
-    madvise(memory, size, MADV_DONTNEED);
 }

@@ -4,10 +4,13 @@
 #include "base/process.h"
 #include "driver/driver.h"
 #include "ledger/record.h"
-#include "mover/devices.h"
+#include "mover/copier.h"
 #include "mover/extents.h"
+#include "mover/home.h"
 #include "mover/host_cache.h"
+#include "mover/packing.h"
 #include "mover/plan.h"
+#include "mover/workspace.h"
 
 #include <string.h>
 
@@ -66,18 +69,12 @@ static struct result failure(CUresult error)
                : result_failed(REASON_MOVE_FAILED, driver_error_name(error));
 }
 
-static CUresult synchronize(struct mover_device *device)
-{
-    (void)device;
-    return driver.context_synchronize();
-}
-
 static CUresult try_to_evict_absent(struct mover_device *device)
 {
     // Nothing may be unmapped while a copy is still running.
     CUresult error = driver.context_synchronize();
     FOR_EACH_EXTENT_ON (device, extent)
-        if (extent->is_absent && !error)
+        if (extent->is_absent && !extent_is_stranded(extent) && !error)
             error = extent_evict(extent);
     return error;
 }
@@ -98,12 +95,24 @@ bool mover_is_stuck(void)
     return false;
 }
 
+static void set_arriving(struct extent *extent)
+{
+    extent_set_absent(extent, false);
+    extent->is_arriving = extent->device->has_arrivals = true;
+}
+
+static CUresult finish_arrivals(struct mover_device *device)
+{
+    CUresult error = driver.context_synchronize();
+    return error ? error : packing_unpack_arrivals(device);
+}
+
 // After an error the extents that were arriving count as absent again.
 static CUresult await_arrivals(struct mover_device *device)
 {
     if (!device->has_arrivals)
         return CUDA_SUCCESS;
-    CUresult error = workspace_run(device, synchronize);
+    CUresult error = workspace_run(device, finish_arrivals);
     FOR_EACH_EXTENT_ON (device, extent) {
         if (extent->is_arriving && error)
             extent_set_absent(extent, true);
@@ -149,16 +158,17 @@ struct result mover_plan_devices(const uint64_t wanted[RECORD_MAX_DEVICES], bool
         mover.sleep++;
         publish();
         RECORD_SET(record.header->sleep_detail.copied_bytes, 0);
+        RECORD_SET(record.header->sleep_detail.transferred_bytes, 0);
     }
-    return plan_make(wanted, mover.sleep, context_leaves, plan);
-}
-
-struct result mover_plan(uint64_t wanted, bool context_leaves, struct mover_plan *plan)
-{
-    uint64_t wanted_on[RECORD_MAX_DEVICES];
-    for (int i = 0; i < RECORD_MAX_DEVICES; i++)
-        wanted_on[i] = wanted;
-    return mover_plan_devices(wanted_on, context_leaves, plan);
+    uint64_t to_be_had[RECORD_MAX_DEVICES], in_all = 0;
+    for (CUdevice ordinal = 0; ordinal < RECORD_MAX_DEVICES; ordinal++)
+        in_all += to_be_had[ordinal] = smaller(wanted[ordinal], mover_movable_on(ordinal));
+    if (!in_all)
+        return result_done();
+    struct result result = plan_make(to_be_had, mover.sleep, context_leaves, &plan->host_bytes);
+    FOR_EACH_MOVER_DEVICE (device)
+        plan->device_bytes += plan->bytes_on[ordinal_of(device)] = device->chosen_bytes;
+    return result;
 }
 
 static CUresult copy_chosen_out(struct mover_device *device)
@@ -192,17 +202,39 @@ static CUresult evict(struct mover_device *device)
     return take_leaving_step(device, evict_chosen);
 }
 
+static void count_copies(const struct extent *extent)
+{
+    RECORD_ADD(record.header->sleep_detail.copied_bytes, extent->pages_to_copy * VMM_PAGE);
+    FOR_EACH_PAGE (extent, page)
+        if (page->must_copy)
+            RECORD_ADD(record.header->sleep_detail.transferred_bytes, page_stored_bytes(page));
+}
+
+// What was packed and has not left. Should this fail, it is absent, and the wake sees to it.
+static void undo_packing(void)
+{
+    FOR_EACH_CHOSEN_EXTENT (extent)
+        FOR_EACH_PAGE (extent, page)
+            if (page->is_packed_on_gpu && !extent->is_absent)
+                set_arriving(extent);
+    FOR_EACH_MOVER_DEVICE (device)
+        await_arrivals(device);
+}
+
 static struct result copy_and_evict(void)
 {
     struct result result = plan_give_homes();
     if (!is_done(&result))
         return result;
     FOR_EACH_CHOSEN_EXTENT (extent)
-        RECORD_ADD(record.header->sleep_detail.copied_bytes, extent->pages_to_copy * VMM_PAGE);
+        count_copies(extent);
     CUresult error = devices_run_chosen(copy_out);
     if (!error && !mover.is_awaited)
         error = devices_run_chosen(evict);
-    return error ? failure(error) : result;
+    if (!error)
+        return result;
+    undo_packing();
+    return failure(error);
 }
 
 static CUresult close_copier(struct mover_device *device)
@@ -214,7 +246,7 @@ static CUresult close_copier(struct mover_device *device)
 static CUresult unpin_all(struct mover_device *device)
 {
     FOR_EACH_EXTENT_ON (device, extent)
-        extent_unpin(extent);
+        home_unpin(extent);
     return close_copier(device);
 }
 
@@ -253,22 +285,16 @@ uint64_t mover_smallest_absent_on(CUdevice ordinal)
     return smallest;
 }
 
-uint64_t mover_smallest_absent(void)
-{
-    return sum_of(mover_smallest_absent_on);
-}
-
 static CUresult copy_chosen_back(struct mover_device *device)
 {
-    bool are_last = device->chosen_bytes == device->absent_bytes;
     // Nothing may be unmapped while a copy of a failed attempt is still running. Arrivals began after that.
     CUresult error = device->has_arrivals ? CUDA_SUCCESS : driver.context_synchronize();
-    if (error || (error = copier_bring_back(device, are_last)))
+    if (error || (error = copier_bring_back(device)))
         return error;
-    device->has_arrivals |= !are_last;
     for (size_t i = 0; i < device->chosen_count; i++) {
-        extent_set_absent(device->chosen[i], false);
-        device->chosen[i]->is_arriving = !are_last;
+        FOR_EACH_PAGE (device->chosen[i], page)
+            page->is_packed_on_gpu = page->is_packed && !page->is_zero;
+        set_arriving(device->chosen[i]);
     }
     return error;
 }
@@ -278,13 +304,26 @@ static CUresult copy_back(struct mover_device *device)
     CUresult error = workspace_run(device, copy_chosen_back);
     if (error && !await_arrivals(device))
         evict_absent(device);
-    return error;
+    return error || device->absent_bytes ? error : await_arrivals(device);
+}
+
+// What needs no more copies: arrivals that turn out to have been the last, and stranded extents.
+static CUresult finish_the_rest(struct mover_device *device)
+{
+    bool has_stranded = false;
+    FOR_EACH_EXTENT_ON (device, extent) {
+        if (extent_is_stranded(extent)) {
+            set_arriving(extent);
+            has_stranded = true;
+        }
+    }
+    return has_stranded || !device->absent_bytes ? await_arrivals(device) : CUDA_SUCCESS;
 }
 
 static void choose_absent(struct mover_device *device, uint64_t most)
 {
     FOR_EACH_EXTENT_ON (device, extent) {
-        if (extent->is_absent && extent->size <= most - device->chosen_bytes) {
+        if (extent->is_absent && !extent_is_stranded(extent) && extent->size <= most - device->chosen_bytes) {
             device->chosen[device->chosen_count++] = extent;
             device->chosen_bytes += extent->size;
         }
@@ -299,7 +338,7 @@ CUresult mover_bring_back_devices(const uint64_t most[RECORD_MAX_DEVICES])
         choose_absent(device, most[ordinal_of(device)]);
     CUresult error = devices_run_chosen(copy_back);
     FOR_EACH_MOVER_DEVICE (device) {
-        CUresult late_error = device->absent_bytes ? CUDA_SUCCESS : await_arrivals(device);
+        CUresult late_error = finish_the_rest(device);
         error = error ? error : late_error;
         if (!device->absent_bytes && !host_cache_pins() && copier_is_open(&device->copier))
             workspace_run(device, close_copier);
@@ -307,14 +346,6 @@ CUresult mover_bring_back_devices(const uint64_t most[RECORD_MAX_DEVICES])
     plan_forget();
     publish();
     return error;
-}
-
-CUresult mover_bring_back(uint64_t most)
-{
-    uint64_t most_on[RECORD_MAX_DEVICES];
-    for (int i = 0; i < RECORD_MAX_DEVICES; i++)
-        most_on[i] = most;
-    return mover_bring_back_devices(most_on);
 }
 
 static bool has_wholly_left(const struct vmm_allocation *allocation)

@@ -19,7 +19,6 @@ struct mover_plan {
 // no room.
 struct result mover_plan_devices(const uint64_t wanted[RECORD_MAX_DEVICES], bool context_leaves,
                                  struct mover_plan *plan);
-struct result mover_plan(uint64_t wanted, bool context_leaves, struct mover_plan *plan);
 
 // Carries out the latest plan. Nothing leaves before all copies are good, so a copy that fails needs no way
 // back. But where a neighbour is waiting, each extent leaves as soon as it can. After a refusal nothing more
@@ -30,14 +29,12 @@ struct result mover_move_out(bool is_awaited);
 // arrived are absent again. While others of a device are still absent it does not wait for its copies, so the
 // link stays busy as more room is found.
 CUresult mover_bring_back_devices(const uint64_t most[RECORD_MAX_DEVICES]);
-CUresult mover_bring_back(uint64_t most);
 // Its error when the file fails, or holds other bytes than were written. No copy of the driver's gives that.
 #define MOVER_READ_FAILED CUDA_ERROR_FILE_NOT_FOUND
 // After an error: whether the driver has kept failing to take back what was half done.
 bool mover_is_stuck(void);
 // The least `most` that brings anything back, or 0 if nothing is absent.
 uint64_t mover_smallest_absent_on(CUdevice ordinal);
-uint64_t mover_smallest_absent(void);
 
 // These are for any thread. What could leave now; what a wake has to bring back; and that plus what has been
 // forgotten since.

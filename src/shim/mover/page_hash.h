@@ -27,12 +27,12 @@ static inline bool page_hashes_are_equal(struct page_hash one, struct page_hash 
     return one.low == other.low && one.high == other.high;
 }
 
-static inline struct page_digest page_digest_on_host(const uint64_t *page, const uint64_t *key)
+static inline struct page_digest page_digest_on_host(const uint64_t *page, size_t size, const uint64_t *key)
 {
     __extension__ typedef unsigned __int128 wide;
     wide sum = 0;
     uint64_t set_bits = 0;
-    for (size_t i = 0; i < HASHED_PAGE_BYTES / sizeof *page; i += 2) {
+    for (size_t i = 0; i < size / sizeof *page; i += 2) {
         sum += (wide)(page[i] + key[i]) * (page[i + 1] + key[i + 1]);
         set_bits |= page[i] | page[i + 1];
     }

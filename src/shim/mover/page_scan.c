@@ -1,7 +1,7 @@
 #include "mover/page_scan.h"
 
 #include "mover/access.h"
-#include "mover/devices.h"
+#include "mover/home.h"
 
 #include <stdlib.h>
 
@@ -16,7 +16,7 @@ static void compare_pages(struct extent *extent, const struct page_digest *diges
         page->must_copy = !page->is_zero &&
                           !(digests && page->is_stored && page_hashes_are_equal(page->hash, digests[i].hash));
         if (page->must_copy) {
-            page->is_stored = false;
+            page->is_stored = page->is_packed = false;
             page->hash = digests ? digests[i].hash : page->hash;
             extent->pages_to_copy++;
         }
@@ -31,18 +31,43 @@ static bool is_due(const struct extent *extent, uint64_t sleep)
 // NULL if they can't be had.
 static struct page_digest *take_digests(struct mover_device *device, uint64_t sleep, size_t count)
 {
-    struct page_digest *digests =
-                           count && digest_is_loaded(&device->digest) ? calloc(count, sizeof *digests) : NULL,
+    struct page_digest *digests = count && kernels_are_loaded(&device->kernels)
+                                      ? calloc(count, sizeof *digests)
+                                      : NULL,
                        *next = digests;
     if (!digests)
         return NULL;
     FOR_EACH_EXTENT_ON (device, extent)
         for (size_t offset = 0; is_due(extent, sleep) && offset < extent->size; offset += VMM_PAGE)
             next++->address = extent->address + offset;
-    if (digest_pages(&device->digest, digests, count) == CUDA_SUCCESS)
+    if (kernels_digest(&device->kernels, digests, count) == CUDA_SUCCESS)
         return digests;
     free(digests);
     return NULL;
+}
+
+static bool is_to_survey(const struct extent *extent, const struct page *page, uint64_t sleep)
+{
+    return is_due(extent, sleep) && page->must_copy;
+}
+
+// If this fails, they go plain.
+static void find_packable(struct mover_device *device, uint64_t sleep, size_t count)
+{
+    struct page_survey *surveys = count ? calloc(count, sizeof *surveys) : NULL, *next = surveys;
+    if (!surveys)
+        return;
+    FOR_EACH_EXTENT_ON (device, extent)
+        FOR_EACH_PAGE (extent, page)
+            if (is_to_survey(extent, page, sleep))
+                next++->address = page_address(extent, page);
+    next = surveys;
+    if (kernels_survey(&device->kernels, surveys, count) == CUDA_SUCCESS)
+        FOR_EACH_EXTENT_ON (device, extent)
+            FOR_EACH_PAGE (extent, page)
+                if (is_to_survey(extent, page, sleep))
+                    page->is_packed = next++->patches_needed <= MAX_PATCHES;
+    free(surveys);
 }
 
 void scan_extents(struct mover_device *device, uint64_t sleep)
@@ -64,15 +89,22 @@ void scan_extents(struct mover_device *device, uint64_t sleep)
     vmm_unlock();
 
     struct page_digest *digests = take_digests(device, sleep, page_count);
-    size_t first = 0;
+    size_t first = 0, changed = 0;
     FOR_EACH_EXTENT_ON (device, extent) {
         if (!is_due(extent, sleep))
             continue;
         compare_pages(extent, digests ? digests + first : NULL);
-        if (extent->host)
-            extent_empty_zero_pages(extent);
         first += extent_page_count(extent);
-        extent->scanned_in = sleep;
+        changed += extent->pages_to_copy;
     }
+    if (digests)
+        find_packable(device, sleep, changed);
     free(digests);
+    FOR_EACH_EXTENT_ON (device, extent) {
+        if (!is_due(extent, sleep))
+            continue;
+        extent->scanned_in = sleep;
+        if (!home_drop_if_unsuitable(extent))
+            extent->address = 0;
+    }
 }

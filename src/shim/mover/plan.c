@@ -4,13 +4,16 @@
 #include "base/options.h"
 #include "driver/driver.h"
 #include "ledger/blocks.h"
-#include "mover/devices.h"
+#include "mover/copier.h"
 #include "mover/extents.h"
+#include "mover/hash_key.h"
+#include "mover/home.h"
 #include "mover/host_cache.h"
 #include "mover/host_margin.h"
 #include "mover/host_pages.h"
 #include "mover/page_scan.h"
 #include "mover/sleep_file.h"
+#include "mover/workspace.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -21,14 +24,14 @@
 
 static bool lacks_home(const struct extent *extent)
 {
-    return extent->pages_to_copy && !extent->host && !extent->is_in_file;
+    return extent->pages_to_copy && !extent->host && !extent->file_size;
 }
 
 // The time that a byte of it takes to leave and to return, roughly.
 static double cost_of(const struct extent *extent)
 {
     double changed = (double)extent->pages_to_copy / (double)extent_page_count(extent);
-    return changed + (extent->is_in_file ? 2 : 0) + (lacks_home(extent) ? 1 : 0);
+    return changed + (extent->file_size ? 2 : 0) + (lacks_home(extent) ? 1 : 0);
 }
 
 static int compare_costs(const void *left, const void *right)
@@ -67,7 +70,7 @@ static uint64_t buffer_bytes(void)
 
 static uint64_t room_in_host(bool context_leaves)
 {
-    uint64_t room = subtract_or_zero(options.host_limit, extents_host_bytes() + buffer_bytes());
+    uint64_t room = subtract_or_zero(options.host_limit, homes_host_bytes() + buffer_bytes());
     if (!*options.sleep_dir)
         return room;
     uint64_t checkpointed = context_leaves ? subtract_or_zero(blocks_totals().bytes, vmm_movable_bytes()) : 0;
@@ -75,76 +78,62 @@ static uint64_t room_in_host(bool context_leaves)
     return smaller(room, subtract_or_zero(host_available_memory().bytes, kept_free));
 }
 
-static uint64_t unfilled_bytes(const struct extent *extent)
-{
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < extent_page_count(extent); i++)
-        bytes += extent->pages[i].must_copy && !extent->pages[i].is_filled ? VMM_PAGE : 0;
-    return bytes;
-}
-
 // Where zeros have turned into more than the host has room for, the extent starts anew, and may go to the
 // file.
-static bool drop_outgrown_homes(struct mover_device *device, uint64_t *room)
+static void drop_homes_without_room(struct mover_device *device, uint64_t *room)
 {
-    bool has_dropped = false;
     FOR_EACH_EXTENT_ON (device, extent) {
-        uint64_t growth = extent->host && extent->address && !extent->is_absent ? unfilled_bytes(extent) : 0;
-        if (growth <= *room) {
+        uint64_t growth =
+            extent->host && extent->address && !extent->is_absent ? home_host_growth(extent) : 0;
+        if (growth <= *room)
             *room -= growth;
-        } else if (!extent_unpin(extent)) {
-            extent_drop_home(extent);
-            has_dropped = true;
-        }
+        else if (!home_unpin(extent))
+            home_drop(extent);
     }
-    return has_dropped;
 }
 
-static struct result plan_homes(bool context_leaves, struct mover_plan *plan)
+static struct result plan_homes(bool context_leaves, uint64_t *host_bytes)
 {
     uint64_t room = room_in_host(context_leaves), to_file = 0;
     FOR_EACH_CHOSEN_EXTENT (extent)
-        plan->host_bytes += extent->host ? unfilled_bytes(extent) : 0;
-    uint64_t needed = plan->host_bytes;
+        *host_bytes += extent->host ? home_host_growth(extent) : 0;
+    uint64_t needed = *host_bytes;
     FOR_EACH_CHOSEN_EXTENT (extent) {
         if (!lacks_home(extent))
             continue;
-        needed += unfilled_bytes(extent);
-        *(needed <= room ? &extent->device->new_host_bytes : &to_file) += extent->size;
-        plan->host_bytes = needed <= room ? needed : plan->host_bytes;
+        needed += home_host_growth(extent);
+        if (needed <= room) {
+            extent->device->new_host_bytes += extent->size;
+            *host_bytes = needed;
+        } else {
+            to_file += home_file_size(extent);
+        }
     }
     if (needed > room && !*options.sleep_dir) {
         struct result refusal = result_refused(REASON_HOST_LIMIT, NULL);
-        refusal.needed = extents_host_bytes() + needed + buffer_bytes();
+        refusal.needed = homes_host_bytes() + needed + buffer_bytes();
         return refusal;
     }
-    plan->host_bytes += to_file && sleep_file_is_in_memory() ? to_file : 0;
-    FOR_EACH_MOVER_DEVICE (device)
-        plan->device_bytes += plan->bytes_on[ordinal_of(device)] = device->chosen_bytes;
+    *host_bytes += to_file && sleep_file_is_in_memory() ? to_file : 0;
     return result_done();
 }
 
 struct result plan_make(const uint64_t wanted[RECORD_MAX_DEVICES], uint64_t sleep, bool context_leaves,
-                        struct mover_plan *plan)
+                        uint64_t *host_bytes)
 {
-    bool is_any_wanted = false;
-    for (CUdevice ordinal = 0; ordinal < RECORD_MAX_DEVICES; ordinal++)
-        is_any_wanted |= wanted[ordinal] && mover_movable_on(ordinal);
-    if (!is_any_wanted)
-        return result_done();
     host_cache_drop_useless();
     uint64_t room = *options.sleep_dir ? room_in_host(context_leaves) : 0;
     FOR_EACH_MOVER_DEVICE (device) {
         CUdevice ordinal = ordinal_of(device);
-        if (!wanted[ordinal] || !mover_movable_on(ordinal) || workspace_enter(device))
+        if (!wanted[ordinal] || workspace_enter(device))
             continue;
         scan_extents(device, sleep);
-        if (*options.sleep_dir && drop_outgrown_homes(device, &room))
-            scan_extents(device, sleep);
+        if (*options.sleep_dir)
+            drop_homes_without_room(device, &room);
         driver_pop_context();
         choose(device, wanted[ordinal]);
     }
-    struct result result = plan_homes(context_leaves, plan);
+    struct result result = plan_homes(context_leaves, host_bytes);
     if (!is_done(&result))
         plan_forget();
     return result;
@@ -170,8 +159,6 @@ static CUresult give_host_memory(struct mover_device *device)
             extent->host = host + (device->new_host_bytes - left);
             left -= extent->size;
         }
-        if (extent->host)
-            extent_fill_home(extent);
     }
     return CUDA_SUCCESS;
 }
@@ -186,12 +173,15 @@ struct result plan_give_homes(void)
     uint64_t to_file = sleep_file_bytes();
     int error = 0;
     FOR_EACH_CHOSEN_EXTENT (extent) {
+        if (lacks_home(extent)) {
+            uint64_t size = home_file_size(extent);
+            to_file += size;
+            if (!error)
+                error = hash_key_draw() ? sleep_file_reserve(size, &extent->file_offset) : ENOMEM;
+            extent->file_size = error ? 0 : size;
+        }
         if (!lacks_home(extent))
-            continue;
-        to_file += extent->size;
-        if (!error)
-            error = digest_make_key() ? sleep_file_reserve(extent->size, &extent->file_offset) : ENOMEM;
-        extent->is_in_file = !error;
+            home_give_slots(extent);
     }
     struct result refusal = result_refused(REASON_SLEEP_FILE, strerror(error));
     refusal.needed = to_file;
@@ -202,9 +192,9 @@ void plan_release_unused_file_space(void)
 {
     FOR_EACH_CHOSEN_EXTENT (extent) {
         bool holds_data = false;
-        for (size_t page = 0; page < extent_page_count(extent); page++)
-            holds_data |= extent->pages[page].is_filled;
-        if (extent->is_in_file && !holds_data && !extent->is_absent)
-            extent_drop_home(extent);
+        FOR_EACH_PAGE (extent, page)
+            holds_data |= page->is_stored;
+        if (extent->file_size && !holds_data && !extent->is_absent)
+            home_drop(extent);
     }
 }

@@ -1,11 +1,13 @@
 // Which extents leave, and which homes they get. For mover.c.
 #pragma once
 
-#include "mover/mover.h"
+#include "base/result.h"
+#include "record/format.h"
 
-// Chooses among the extents that are scanned in this `sleep`; see scan_extents.
+// Sets each device's chosen extents, and adds up the new host memory that they would fill. For `sleep` see
+// scan_extents.
 struct result plan_make(const uint64_t wanted[RECORD_MAX_DEVICES], uint64_t sleep, bool context_leaves,
-                        struct mover_plan *plan);
+                        uint64_t *host_bytes);
 void plan_forget(void);
 
 // Sets aside the buffers, the host memory and the disk space that the plan needs.

@@ -2,7 +2,6 @@
 
 #include "base/options.h"
 #include "base/process.h"
-#include "ledger/vmm.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -113,28 +112,28 @@ bool sleep_file_is_lost(void)
     return file.used && descriptor_check(&file.descriptor) < 0;
 }
 
-static int outcome_of(ssize_t done)
+static int outcome_of(ssize_t done, size_t size)
 {
-    return done == (ssize_t)VMM_PAGE ? 0 : done < 0 ? errno : EIO;
+    return done == (ssize_t)size ? 0 : done < 0 ? errno : EIO;
 }
 
-int sleep_file_write(uint64_t offset, const void *page)
+int sleep_file_write(uint64_t offset, const void *page, size_t size)
 {
     int descriptor = descriptor_check(&file.descriptor);
-    int error = outcome_of(pwrite(descriptor, page, VMM_PAGE, (off_t)offset));
+    int error = outcome_of(pwrite(descriptor, page, size, (off_t)offset), size);
     if (error || file.is_direct)
         return error;
     // A write that fails must do so while the GPU still has the data.
     return fdatasync(descriptor) ? errno
-                                 : posix_fadvise(descriptor, (off_t)offset, VMM_PAGE, POSIX_FADV_DONTNEED);
+                                 : posix_fadvise(descriptor, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
 }
 
-int sleep_file_read(uint64_t offset, void *page)
+int sleep_file_read(uint64_t offset, void *page, size_t size)
 {
     int descriptor = descriptor_check(&file.descriptor);
-    int error = outcome_of(pread(descriptor, page, VMM_PAGE, (off_t)offset));
+    int error = outcome_of(pread(descriptor, page, size, (off_t)offset), size);
     if (!file.is_direct)
-        posix_fadvise(descriptor, (off_t)offset, VMM_PAGE, POSIX_FADV_DONTNEED);
+        posix_fadvise(descriptor, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
     return error;
 }
 

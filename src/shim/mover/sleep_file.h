@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 // Takes the disk space now.
@@ -15,9 +16,9 @@ bool sleep_file_is_in_memory(void);
 // Whether it holds something, and the server has closed our descriptor.
 bool sleep_file_is_lost(void);
 
-// One page, in an aligned buffer. For any thread.
-int sleep_file_write(uint64_t offset, const void *page);
-int sleep_file_read(uint64_t offset, void *page);
+// One page, packed or plain, in an aligned buffer. For any thread.
+int sleep_file_write(uint64_t offset, const void *page, size_t size);
+int sleep_file_read(uint64_t offset, void *page, size_t size);
 
 // In a forked child, which would keep the disk space taken.
 void sleep_file_disown(void);

@@ -2,8 +2,9 @@
 
 #include "driver/driver.h"
 #include "ledger/contexts.h"
-#include "mover/devices.h"
+#include "mover/copier.h"
 #include "mover/extents.h"
+#include "mover/home.h"
 
 bool workspace_is_alive(const struct mover_device *device)
 {
@@ -23,9 +24,9 @@ CUresult workspace_enter(struct mover_device *device)
 {
     if (!workspace_is_alive(device)) {
         copier_forget_context(&device->copier);
-        digest_forget_context(&device->digest);
+        kernels_forget_context(&device->kernels);
         FOR_EACH_EXTENT_ON (device, extent)
-            extent_forget_pinning(extent);
+            home_forget_pinning(extent);
         device->workspace = find_on(ordinal_of(device));
     }
     CUcontext handle = device->workspace.handle;

@@ -2,16 +2,7 @@
 // server's, and all of that ends with it.
 #pragma once
 
-#include <cuda.h>
-#include <stdbool.h>
-
-struct mover_device;
-
-// A new context can have the handle of an old one, but not its id.
-struct workspace {
-    CUcontext handle;
-    uint32_t id;
-};
+#include "mover/devices.h"
 
 bool workspace_is_alive(const struct mover_device *device);
 

@@ -13,7 +13,8 @@
 #include "gate/closing.h"
 #include "gate/gate.h"
 #include "ledger/vmm.h"
-#include "mover/devices.h"
+#include "mover/hash_key.h"
+#include "mover/workspace.h"
 #include "reclaim/claim.h"
 #include "reclaim/quiet.h"
 
@@ -52,16 +53,16 @@ static void *open_compiler(void *unused)
     return unused;
 }
 
-static bool lacks_kernel(const struct mover_device *device)
+static bool lacks_kernels(const struct mover_device *device)
 {
-    return vmm_movable_on(ordinal_of(device)) && !digest_is_unusable(&device->digest) &&
-           !(digest_is_loaded(&device->digest) && workspace_is_alive(device));
+    return vmm_movable_on(ordinal_of(device)) && !kernels_are_unusable(&device->kernels) &&
+           !(kernels_are_loaded(&device->kernels) && workspace_is_alive(device));
 }
 
-static bool any_lacks_kernel(void)
+static bool any_lacks_kernels(void)
 {
     FOR_EACH_MOVER_DEVICE (device)
-        if (lacks_kernel(device))
+        if (lacks_kernels(device))
             return true;
     return false;
 }
@@ -74,8 +75,8 @@ static void *load(void *unused)
     if (!claim_try(clock_now() + SHORT_PATIENCE))
         return unused;
     FOR_EACH_MOVER_DEVICE (device) {
-        if (lacks_kernel(device) && workspace_is_alive(device) && workspace_enter(device) == CUDA_SUCCESS) {
-            digest_load(&device->digest);
+        if (lacks_kernels(device) && workspace_is_alive(device) && workspace_enter(device) == CUDA_SUCCESS) {
+            kernels_load(&device->kernels);
             driver_pop_context();
         }
     }
@@ -108,7 +109,7 @@ static uint64_t load_when_quiet(uint64_t patience)
         return REST_WHILE_BUSY;
     bool has_workspace = false;
     FOR_EACH_MOVER_DEVICE (device) {
-        if (lacks_kernel(device) && workspace_enter(device) == CUDA_SUCCESS) {
+        if (lacks_kernels(device) && workspace_enter(device) == CUDA_SUCCESS) {
             has_workspace = true;
             driver_pop_context();
         }
@@ -117,14 +118,14 @@ static uint64_t load_when_quiet(uint64_t patience)
     if (has_workspace)
         run_on_thread(load, LONGEST_HOLD);
     gate_open();
-    return has_ended_within(COMPILE_PATIENCE) && !any_lacks_kernel() ? 0 : REST_AFTER_FAILURE;
+    return has_ended_within(COMPILE_PATIENCE) && !any_lacks_kernels() ? 0 : REST_AFTER_FAILURE;
 }
 
 static bool is_wanted(void)
 {
     bool sleeps_move = options.fast_sleep || options.sleep_context == SLEEP_CONTEXT_KEEP ||
                        options.host_cache || *options.sleep_dir;
-    return sleeps_move && options.mode == MODE_ON && has_ended_within(0) && any_lacks_kernel();
+    return sleeps_move && options.mode == MODE_ON && has_ended_within(0) && any_lacks_kernels();
 }
 
 static bool is_idle(void)
@@ -145,7 +146,7 @@ bool digest_loader_is_due(void)
 
 void digest_loader_run(uint64_t patience)
 {
-    if (is_wanted() && digest_make_key() && run_on_thread(pass_loader_lock, LOCK_PATIENCE) &&
+    if (is_wanted() && hash_key_draw() && run_on_thread(pass_loader_lock, LOCK_PATIENCE) &&
         run_on_thread(open_compiler, LIBRARY_PATIENCE)) {
         uint64_t rest = load_when_quiet(patience);
         loader.next_try = clock_now() + rest;

@@ -1,4 +1,4 @@
-// Gets the mover's kernel into a context of the server's on each device. For the worker, while awake and
+// Gets the mover's kernels into a context of the server's on each device. For the worker, while awake and
 // without the claim.
 #pragma once
 

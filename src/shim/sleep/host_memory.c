@@ -5,8 +5,8 @@
 #include "base/options.h"
 #include "base/units.h"
 #include "gate/closing.h"
-#include "mover/devices.h"
-#include "mover/extents.h"
+#include "mover/copier.h"
+#include "mover/home.h"
 #include "mover/host_margin.h"
 #include "room/queue.h"
 
@@ -60,7 +60,7 @@ struct host_room host_memory_room(void)
         return (struct host_room){PLENTY, PLENTY, 0};
     struct host_memory memory = host_available_memory();
     uint64_t spare = smaller(subtract_or_zero(memory.bytes, host_margin()), PLENTY),
-             kept = extents_host_bytes();
+             kept = homes_host_bytes();
     uint64_t limit = smaller(options.host_limit, PLENTY);
     uint64_t buffers = 0;
     FOR_EACH_MOVER_DEVICE (device)

@@ -1,7 +1,9 @@
 /* Modules, host callbacks, and host twins of the kernels in tests/lib/kernels.c. */
 #include "bulk.h"
 #include "mover/digest_kernel.h"
+#include "mover/packing_kernels.h"
 #include "mover/page_hash.h"
+#include "packing_on_host.h"
 #include "work.h"
 
 #include <string.h>
@@ -42,15 +44,39 @@ static void fill_after_flag(const struct task *task)
     fill(task);
 }
 
-/* The shim's own kernel. */
+/* The shim's own kernels. */
 static void digest(const struct task *task)
 {
     struct page_digest *digests = task->target;
     for (size_t i = 0; i < task->count; i++) {
         const uint64_t *page = (const uint64_t *)digests[i].address;
         use_huge_pages(page, HASHED_PAGE_BYTES);
-        UNWATCHED(digests[i] = page_digest_on_host(page, task->source));
+        UNWATCHED(digests[i] = page_digest_on_host(page, HASHED_PAGE_BYTES, task->source));
     }
+}
+
+static void survey(const struct task *task)
+{
+    struct page_survey *surveys = task->target;
+    for (size_t i = 0; i < task->count; i++)
+        UNWATCHED(surveys[i].patches_needed += survey_on_host((const uint16_t *)surveys[i].address));
+}
+
+static void change_batch(const struct task *task, void (*change)(void *page))
+{
+    const struct page_batch *batch = task->owned;
+    for (size_t i = 0; i < task->count; i++)
+        WRITING(UNWATCHED(change((void *)batch->addresses[i])));
+}
+
+static void pack(const struct task *task)
+{
+    change_batch(task, pack_on_host);
+}
+
+static void unpack(const struct task *task)
+{
+    change_batch(task, unpack_on_host);
 }
 
 static const struct kernel {
@@ -64,6 +90,9 @@ static const struct kernel {
     {"fill_after_flag", fill_after_flag, 0},
     {"fill_with_large_frame", fill, 16384},
     {DIGEST_KERNEL_NAME, digest, 0},
+    {SURVEY_KERNEL_NAME, survey, 0},
+    {PACK_KERNEL_NAME, pack, 0},
+    {UNPACK_KERNEL_NAME, unpack, 0},
 };
 #define KERNEL_COUNT (sizeof kernels / sizeof *kernels)
 
@@ -153,12 +182,13 @@ static CUresult launch(CUfunction handle, unsigned blocks, CUstream stream_handl
     REQUIRE(function && function->context == stream->context, INVALID_HANDLE);
     REQUIRE(parameters, INVALID_VALUE);
     TRY(grow_stack(stream->context, function->kernel->frame));
-    struct task task = {.kind = KERNEL_TASK, .run = function->kernel->run};
+    struct task task = {.kind = KERNEL_TASK, .run = function->kernel->run, .count = blocks};
     memcpy(&task.target, parameters[0], sizeof task.target);
     if (task.run == digest) {
         memcpy(&task.source, parameters[1], sizeof task.source);
-        task.count = blocks;
-    } else {
+    } else if (task.run == pack || task.run == unpack) {
+        task.owned = memcpy(allocate(sizeof(struct page_batch)), parameters[0], sizeof(struct page_batch));
+    } else if (task.run != survey) {
         memcpy(&task.count, parameters[1], sizeof task.count);
         memcpy(&task.value, parameters[2], sizeof task.value);
         memcpy(&task.extra, parameters[3], sizeof task.extra);
