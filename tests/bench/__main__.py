@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from bench import calls, fleet, pytorch, share, sleep, sleep_mover, stacks, watch
+from bench import calls, fleet, pytorch, share, sleep, sleep_mover, sleep_packing, stacks, watch
 from harness import ROOT, Lab, nvidia_smi
 
 USUAL = [
@@ -22,6 +22,7 @@ USUAL = [
     sleep.idle,
     sleep.tokens,
     sleep_mover.mover,
+    sleep_packing.packing,
     sleep_mover.disk,
     sleep_mover.pools,
     pytorch.pytorch,
@@ -75,7 +76,13 @@ def parse_options():
         "--pairs", type=positive, default=100_000_000, help="for flatness (default 100 million)"
     )
     parser.add_argument(
-        "--baseline", type=Path, metavar="LIBRARY", help="for calls, idle and mover: an earlier libvacate.so"
+        "--baseline",
+        type=Path,
+        metavar="LIBRARY",
+        help="for calls, idle, mover and packing: an earlier libvacate.so",
+    )
+    parser.add_argument(
+        "--weights", type=Path, metavar="FILE", help="for packing: a model's weights (default: made-up ones)"
     )
     parser.add_argument(
         "--seed", dest="seeds", type=positive, action="append", help="for fleet and fleet_replay; repeatable"

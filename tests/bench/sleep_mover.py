@@ -1,4 +1,4 @@
-"""What a sleep costs once only changes move, beside the floor, another tool and an earlier release."""
+"""What a sleep of random bytes costs, beside the floor, another tool and an earlier release."""
 
 import importlib.util
 import mmap
@@ -46,6 +46,7 @@ def compare(label, ratio, target):
 
 def time_sleeps(lab, label, process, percents):
     """The first cycle, and the median of later ones for each share of changed pages."""
+    figures(process, "ready")
     # What loads in the background is there before a real server's first sleep, too.
     time.sleep(1.2)
     cycles = [show(f"{label}, first", figures(process, "cycle 0"))]
@@ -54,6 +55,13 @@ def time_sleeps(lab, label, process, percents):
     # The other tool fails at its exit.
     process.kill()
     return cycles
+
+
+def time_floor(lab, gib):
+    bare = lab.start("bench/sleep_cycles", "plain", gib, shim=False)
+    floor = show(f"one pinned copy of {gib} GiB", medians(bare, "copy"))
+    bare.finish()
+    return floor
 
 
 def time_peer(lab, gib):
@@ -71,9 +79,7 @@ def mover(lab, options):
     def ours(label, env, percents, kind="plain"):
         return time_sleeps(lab, label, lab.start("bench/sleep_cycles", kind, gib, env=env), percents)
 
-    bare = lab.start("bench/sleep_cycles", "plain", gib, shim=False)
-    floor = show(f"one pinned copy of {gib} GiB", medians(bare, "copy"))
-    bare.finish()
+    floor = time_floor(lab, gib)
     _, kept, all_changed = ours("context kept", CACHE | KEEP, [2, 100])
     _, pool_kept = ours("context kept, pool blocks", CACHE | KEEP, [2], "pool")
     cached_first, released = ours("to 0 MiB", CACHE, [2])
@@ -120,7 +126,7 @@ def disk(lab, options):
     floor = show(f"{mib(gib * GIB - limit)} to the disk and back", time_disk(folder, gib * GIB - limit))
     env = FAST | KEEP | {"VACATE_HOST_LIMIT": limit, "VACATE_SLEEP_DIR": folder}
     process = lab.start("bench/sleep_cycles", "plain", gib, env=env)
-    figures(process, "pair 4096")
+    figures(process, "ready")
     time.sleep(1.2)
     before = peak = process.memory_bytes("VmRSS")
     with ThreadPoolExecutor(1) as thread:

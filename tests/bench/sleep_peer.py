@@ -22,6 +22,9 @@ def seconds_of(step):
     return time.perf_counter() - began
 
 
-for _ in sys.stdin:
+for line in sys.stdin:
+    if not line.startswith("cycle"):
+        print(0, flush=True)
+        continue
     print(seconds_of(saver.pause), seconds_of(saver.resume), 0, flush=True)
     assert all(block[-1].item() == 1 for block in blocks)
