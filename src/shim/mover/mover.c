@@ -39,27 +39,17 @@ uint64_t mover_movable_on(CUdevice ordinal)
     return subtract_or_zero(vmm_movable_on(ordinal), mover_moved_on(ordinal));
 }
 
-static uint64_t sum_of(uint64_t (*bytes_on)(CUdevice ordinal))
-{
-    uint64_t bytes = 0;
-    for (CUdevice ordinal = 0; ordinal < RECORD_MAX_DEVICES; ordinal++)
-        bytes += bytes_on(ordinal);
-    return bytes;
-}
-
 uint64_t mover_absent_bytes(void)
 {
     return extents_absent_bytes();
 }
 
-uint64_t mover_moved_bytes(void)
-{
-    return sum_of(mover_moved_on);
-}
-
 uint64_t mover_movable_bytes(void)
 {
-    return sum_of(mover_movable_on);
+    uint64_t bytes = 0;
+    for (CUdevice ordinal = 0; ordinal < RECORD_MAX_DEVICES; ordinal++)
+        bytes += mover_movable_on(ordinal);
+    return bytes;
 }
 
 static struct result failure(CUresult error)

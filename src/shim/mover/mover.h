@@ -44,7 +44,6 @@ uint64_t mover_moved_on(CUdevice ordinal);
 // On all devices.
 uint64_t mover_movable_bytes(void);
 uint64_t mover_absent_bytes(void);
-uint64_t mover_moved_bytes(void);
 
 // Drops the copies of what the server has given up since it left. Returns whether there were any.
 bool mover_forget_freed(void);
