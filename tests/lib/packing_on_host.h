@@ -36,12 +36,12 @@ static inline struct dictionary dictionary_with(const uint16_t *page, unsigned r
             counts[rotate_right(page[start_of_sample(group) + i], rotation) >> 8]++;
     struct dictionary dictionary = {.rotation = rotation};
     memset(dictionary.codes, NO_CODE, sizeof dictionary.codes);
-    for (uint8_t code = 0; code < DICTIONARY_SIZE; code++) {
+    for (int code = 0; code < DICTIONARY_SIZE; code++) {
         int best = -1;
         for (int byte = 0; byte < 256; byte++)
             if (dictionary.codes[byte] == NO_CODE && (best < 0 || counts[byte] > counts[best]))
                 best = byte;
-        dictionary.codes[best] = code;
+        dictionary.codes[best] = (uint8_t)code;
         dictionary.bytes[code] = (uint8_t)best;
         dictionary.covered += counts[best];
     }

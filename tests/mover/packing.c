@@ -211,7 +211,8 @@ static void changing_kinds(void)
 
 int main(int argc, char **argv)
 {
-    state = strtoull(getenv("SEED"), NULL, 10);
+    const char *seed = getenv("SEED");
+    state = seed ? strtoull(seed, NULL, 10) : 1;
     use_primary_context(0);
     const struct test_case cases[] = {TEST_CASE(usual_and_limit), TEST_CASE(patterns_in_bf16),
                                       TEST_CASE(patterns_in_fp16), TEST_CASE(changing_kinds)};
