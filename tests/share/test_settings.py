@@ -70,7 +70,8 @@ def test_thrashing_is_named_with_its_cause_and_counted(lab):
     buckets = [value for key, value in own.items() if "wait_seconds_bucket" in key]
     assert buckets == sorted(buckets) and buckets[-1] == figure["wait_seconds_count"] >= 20
     assert figure["wait_seconds_sum"] >= figure["wake_seconds_total"] * 0.9 > 0
-    assert figure["transferred_bytes_total"] >= figure["yielded_bytes_total"] - MODEL * MIB > GIB / 2
+    # Packed pages take three quarters of their size.
+    assert figure["transferred_bytes_total"] / 0.75 >= figure["yielded_bytes_total"] - MODEL * MIB > GIB / 2
 
 
 def test_only_a_member_has_a_priority(lab):
