@@ -280,7 +280,9 @@ static void a_free_does_not_wait_behind_another_threads(void)
     EXPECT_FILLED(reading, 1, 1);
     say("the data was intact");
     AWAIT(pool_used(pool) == 0, 10);
-    AWAIT(!cuCtxSynchronize() && cuMemGetAddressRange(NULL, NULL, plain), 10);
+    /* With nowhere to put its answer, the call succeeds for a freed block too. */
+    CUdeviceptr start;
+    AWAIT(!cuCtxSynchronize() && cuMemGetAddressRange(&start, NULL, plain), 10);
 }
 
 static void a_free_does_not_wait_for_a_green_stream(void)
