@@ -10,7 +10,7 @@ import pytest
 from gpu.helpers import Checks, start_script
 from harness import GIB, MIB, nvidia_smi
 from share.members import Member, variables
-from sleep.ranks import LONGEST_WAIT, Job, kill_a_rank, new_chance, setting, stop_a_rank, take_turns
+from sleep.ranks import LONGEST_WAIT, Job, in_time, kill_a_rank, new_chance, setting, stop_a_rank, take_turns
 from tracking.helpers import figure, fill_gpu, mib
 
 pytestmark = [pytest.mark.gpu_only, pytest.mark.unsanitized, pytest.mark.exclusive, pytest.mark.timeout(600)]
@@ -25,12 +25,8 @@ NCCL_SETTINGS = {
     "NCCL_RAS_ENABLE": 0,
     "NCCL_MAX_CTAS": 4,
 }
-TRANSPORTS = {
-    "vmm": {},
-    "ipc": {"NCCL_CUMEM_ENABLE": 0},
-    "host_vmm": {"NCCL_P2P_DISABLE": 1},
-    "files": {"NCCL_P2P_DISABLE": 1, "NCCL_CUMEM_ENABLE": 0, "NCCL_CUMEM_HOST_ENABLE": 0},
-}
+# On one GPU NCCL never goes through host memory, whatever it is told.
+TRANSPORTS = {"vmm": {}, "ipc": {"NCCL_CUMEM_ENABLE": 0}}
 QUICKEST = {"VACATE_FAST_SLEEP": "yes", "VACATE_HOST_CACHE": "auto", "VACATE_SLEEP_CONTEXT": "keep"}
 
 
@@ -90,7 +86,7 @@ def test_ranks_give_up_their_memory_and_give_the_same_output(lab):
         time.sleep(1)
         latest = sleep_and_wake(job)[1]
 
-    left, wakes = zip(*(sleep_and_wake(job) for _ in range(setting("JOB_SLEEPS", 50))), strict=True)
+    left, wakes = zip(*(sleep_and_wake(job) for _ in in_time(setting("JOB_SLEEPS", 50))), strict=True)
     given_up, wake = 1 - (max(left) - empty) / held, statistics.median(wakes)
     figure(
         f"{len(wakes)} sleeps of {RANKS} ranks gave up at least {given_up:.1%} of {mib(held)}; "

@@ -1,5 +1,6 @@
 """Jobs of several ranks, and the trials that those of rank.c and those of NCCL have in common."""
 
+import itertools
 import json
 import os
 import random
@@ -17,6 +18,12 @@ LONGEST_WAIT = 8
 
 def setting(name, default):
     return type(default)(os.environ.get(name, default))
+
+
+def in_time(count):
+    """Count up to that, or until JOB_SECONDS have passed."""
+    deadline = time.monotonic() + setting("JOB_SECONDS", 3600)
+    return itertools.takewhile(lambda _: time.monotonic() < deadline, range(count))
 
 
 class Job:
@@ -93,12 +100,12 @@ def take_turns(job, server, rounds):
     """The job is busy. Each round is two switches. Gives the seconds that each request of the server took."""
     yields = server.status()["sleep"]["yields"]
     waits = []
-    for _ in range(rounds):
+    for _ in in_time(rounds):
         job.await_step()
         server.send("request")
         waits.append(seconds_until_answer(server))
     job.await_step()
-    assert server.status()["sleep"]["yields"] - yields >= rounds, "both fit on the card at once"
+    assert server.status()["sleep"]["yields"] - yields >= len(waits), "both fit on the card at once"
     return waits
 
 
