@@ -246,7 +246,7 @@ static bool is_overdue(struct member_wait *wait, enum member_state state, const 
         return false;
     }
     uint64_t sign_of_life =
-        states[state].flags & MEMBER_GATHERS ? 0 : subject->body.stamp + subject->body.looked_at;
+        states[state].flags & MEMBER_GATHERS || !subject ? 0 : subject->body.stamp + subject->body.looked_at;
     if (state != wait->state || sign_of_life != wait->sign_of_life || lacking < wait->least_lacking)
         *wait = (struct member_wait){state, now + PROGRESS_PATIENCE, sign_of_life, lacking};
     return now >= wait->deadline;
