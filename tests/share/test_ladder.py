@@ -51,6 +51,21 @@ def test_two_members_with_room_for_one_answer_in_turn(lab):
     assert not first.warnings() + second.warnings()
 
 
+def test_contexts_that_have_left_once_stay_when_they_fit_again(lab):
+    """The card has less to spare than the margin of a restore."""
+    first, second = members = Member(lab), Member(lab)
+    model = 320 // first.unit
+    leave_free(lab, model + ROOM_FOR_ONE - MODEL)
+    for member in members:
+        member.take(model)
+    for member in members:
+        lab.vacate("sleep", member.pid)
+    for member in members * 2:
+        member.do("check")
+        settle(member)
+    assert first.has_context() and second.has_context()
+
+
 def test_top_agrees_with_the_driver_and_wakes_nobody(lab):
     members = [Member(lab) for _ in range(3)]
     leave_free(lab, ROOM_FOR_ONE)

@@ -108,9 +108,10 @@ static struct member_need need_of_wake(void)
 {
     struct member_need need = {0};
     for (int device = 0; device < membership_gpu_count(); device++) {
-        uint64_t least = wake_memory_needed_on(device);
-        if (least || (checkpoint_is_restoring() && entries_own()->head.resources[GPU_SLOT(device)].reserved))
-            need.on[device] = (struct gpu_need){.least = least, .wanted = least + WAKE_MARGIN};
+        uint64_t needed = wake_memory_needed_on(device);
+        if (needed || (checkpoint_is_restoring() && entries_own()->head.resources[GPU_SLOT(device)].reserved))
+            need.on[device] =
+                (struct gpu_need){.least = wake_memory_least_on(device), .wanted = needed + WAKE_MARGIN};
     }
     return need;
 }
@@ -145,7 +146,7 @@ static uint64_t add_call(struct member_need *need, const struct room_request *re
         return 0;
     struct gpu_need *there = &need->on[request->device];
     there->least += request->least;
-    there->wanted = there->least + WAKE_MARGIN;
+    there->wanted = larger(there->wanted, WAKE_MARGIN) + request->least;
     return request->least;
 }
 
@@ -175,8 +176,7 @@ struct result gathering_wake(const char *cause)
     uint64_t began = clock_now();
     if (gathering.last_round)
         began -= smaller(began - gathering.last_round, LONGEST_TIME_BETWEEN_ROUNDS);
-    struct result result =
-        wake_try(cause, (struct wake_bounds){has_room ? NULL : progress.bytes, !progress.may_open});
+    struct result result = wake_try(cause, (struct wake_bounds){progress.bytes, !progress.may_open});
     gathering.last_round = clock_now();
     gathering.time_in_rounds += gathering.last_round - began;
     if (sleep_phase() != PHASE_AWAKE)

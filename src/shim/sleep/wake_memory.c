@@ -34,6 +34,7 @@ static PER_PROCESS struct {
         uint64_t id;
         uint64_t size;       // of the whole process, as nearly as we know
         uint64_t to_restore; // the most that the checkpoint holds, with the margin
+        uint64_t margin;     // what that has beyond its size
         uint64_t absent;     // when it was measured
         uint64_t reserved;   // for the wake that is under way
         bool is_estimate;
@@ -114,6 +115,7 @@ void wake_memory_measure_checkpoint(void)
         most = smaller(most, gpu->awake.used + gpu->absent) +
                smaller(MARGIN, subtract_or_zero(gpu->awake.free, gpu->absent) / 2);
         gpu->to_restore = subtract_or_zero(most, absent_from(gpu));
+        gpu->margin = subtract_or_zero(most, gpu->size);
     }
 }
 
@@ -147,6 +149,13 @@ uint64_t wake_memory_needed_by_contexts(int device)
 uint64_t wake_memory_needed_on(int device)
 {
     return wake_memory_needed_by_contexts(device) + mover_absent_on(device);
+}
+
+uint64_t wake_memory_least_on(int device)
+{
+    bool is_to_restore = sleep_context_place() == CONTEXTS_CHECKPOINTED && !checkpoint_is_restoring();
+    return wake_memory_needed_on(device) -
+           smaller(is_to_restore ? wake.gpus[device].margin : 0, mover_absent_on(device));
 }
 
 uint64_t wake_memory_published_need(int device)

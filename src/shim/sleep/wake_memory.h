@@ -20,6 +20,9 @@ bool wake_memory_free_after_restore(int device, uint64_t *free_bytes);
 // On all devices, and on one.
 uint64_t wake_memory_needed(void);
 uint64_t wake_memory_needed_on(int device);
+// What will do for a wake in steps. The margin of the restore is free again before the memory comes back, so
+// one room can serve both.
+uint64_t wake_memory_least_on(int device);
 // The part that the contexts and their stacks need, which comes back on all devices at once.
 uint64_t wake_memory_needed_by_contexts(int device);
 // All that is needed there as it was last published, for any thread.
