@@ -209,12 +209,27 @@ static void changing_kinds(void)
     }
 }
 
+/* The server's own VMM memory can be larger than what is pinned at a time. */
+static void one_large_handle(void)
+{
+    const size_t count = 100, size = count * GRAIN;
+    CUmemGenericAllocationHandle handle;
+    const CUdeviceptr start = mapped_block(size, &handle);
+    for (uint32_t first = 1; first < 4; first++) {
+        write_pattern(start, size, first);
+        fall_asleep();
+        sleep_ms(300);
+        expect_pattern(start, size, first);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const char *seed = getenv("SEED");
     state = seed ? strtoull(seed, NULL, 10) : 1;
     use_primary_context(0);
     const struct test_case cases[] = {TEST_CASE(usual_and_limit), TEST_CASE(patterns_in_bf16),
-                                      TEST_CASE(patterns_in_fp16), TEST_CASE(changing_kinds)};
+                                      TEST_CASE(patterns_in_fp16), TEST_CASE(changing_kinds),
+                                      TEST_CASE(one_large_handle)};
     return run_named_case(argc, argv, cases, COUNT_OF(cases));
 }

@@ -35,6 +35,10 @@ def test_pages_that_change_their_kind_come_back(lab, home):
     lab.run("mover/packing", "changing_kinds", env=settings(lab, home) | {"SEED": 3}, timeout=MANY_WAKES)
 
 
+def test_a_handle_of_several_pinned_slices_comes_back(lab):
+    lab.run("mover/packing", "one_large_handle", env=settings(lab, "pinned"), timeout=MANY_WAKES)
+
+
 @pytest.mark.own_memory
 @pytest.mark.parametrize(("limit", "status"), [(112, 0), (90, 1)])
 def test_the_host_limit_counts_the_packed_size(lab, limit, status):

@@ -27,9 +27,9 @@ struct extent {
     // See mover/home.h.
     char *host;
     uint64_t file_offset, file_size; // 0 bytes if it is not in the file
-    size_t slots_end;
-    size_t pinned_bytes;    // from the start
-    bool has_outgrown_slot; // since when it gets only whole pages as slots
+    size_t slots_end;                // in host memory, of the last huge page that they reach into
+    size_t pinned_bytes;             // from the start
+    bool has_outgrown_slot;          // since when it gets only whole pages as slots
 
     // These hold from a scan until the gate opens.
     uint64_t scanned_in;

@@ -30,12 +30,21 @@ static bool lacks_slot(const struct page *page)
     return page->must_copy && !page->slot_bytes;
 }
 
+// Host memory is pinned in whole huge pages, which the GPU can map as such, and a transfer may not cross from
+// one slice into the next. So new slots begin a huge page, and none lies across the end of a slice. No slot
+// is larger than a huge page, so they still fit in the extent's size.
+static uint64_t start_in_host(uint64_t end_so_far, size_t bytes)
+{
+    return end_so_far % PIN_SLICE + bytes > PIN_SLICE ? in_huge_pages(end_so_far) : end_so_far;
+}
+
 uint64_t home_host_growth(const struct extent *extent)
 {
     uint64_t end = extent->slots_end;
     FOR_EACH_PAGE (extent, page)
-        end += lacks_slot(page) ? slot_bytes_for(extent, page) : 0;
-    return in_huge_pages(end) - in_huge_pages(extent->slots_end);
+        if (lacks_slot(page))
+            end = start_in_host(end, slot_bytes_for(extent, page)) + slot_bytes_for(extent, page);
+    return in_huge_pages(end) - extent->slots_end;
 }
 
 uint64_t home_file_size(const struct extent *extent)
@@ -48,13 +57,19 @@ uint64_t home_file_size(const struct extent *extent)
 
 void home_give_slots(struct extent *extent)
 {
-    host_bytes += extent->host ? home_host_growth(extent) : 0;
+    uint64_t end = extent->slots_end;
     FOR_EACH_PAGE (extent, page) {
         if (lacks_slot(page)) {
-            page->offset = extent->slots_end;
-            extent->slots_end += page->slot_bytes = slot_bytes_for(extent, page);
+            page->slot_bytes = slot_bytes_for(extent, page);
+            page->offset = extent->host ? start_in_host(end, page->slot_bytes) : end;
+            end = page->offset + page->slot_bytes;
         }
     }
+    if (extent->host) {
+        end = in_huge_pages(end);
+        host_bytes += end - extent->slots_end;
+    }
+    extent->slots_end = end;
 }
 
 bool home_drop_if_unsuitable(struct extent *extent)
@@ -78,7 +93,7 @@ void home_drop(struct extent *extent)
     if (extent->file_size)
         sleep_file_release(extent->file_offset, extent->file_size);
     host_pages_unmap(extent->host, extent->size);
-    host_bytes -= extent->host ? in_huge_pages(extent->slots_end) : 0;
+    host_bytes -= extent->host ? extent->slots_end : 0;
     extent->host = NULL;
     extent->file_size = extent->slots_end = extent->pages_to_copy = 0;
     FOR_EACH_PAGE (extent, page) {
@@ -91,20 +106,14 @@ void home_drop(struct extent *extent)
 
 CUresult home_pin_slice(struct extent *extent)
 {
-    size_t start = extent->pinned_bytes, end = start;
-    struct page *first = extent->pages;
-    FOR_EACH_PAGE (extent, page) {
-        if (page->slot_bytes && page->offset >= start &&
-            page->offset + page->slot_bytes <= start + PIN_SLICE) {
-            first = page->offset == start ? page : first;
-            end = larger(end, page->offset + page->slot_bytes);
-        }
-    }
+    size_t start = extent->pinned_bytes,
+           end = smaller(extent->slots_end, (start / PIN_SLICE + 1) * PIN_SLICE);
     CUresult result = driver.host_register(extent->host + start, end - start, 0);
-    if (!result) {
-        first->begins_slice = true;
-        extent->pinned_bytes = end;
-    }
+    if (result)
+        return result;
+    FOR_EACH_PAGE (extent, page)
+        page->begins_slice |= page->slot_bytes && page->offset == start;
+    extent->pinned_bytes = end;
     return result;
 }
 
