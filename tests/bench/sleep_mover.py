@@ -66,7 +66,8 @@ def time_floor(lab, gib):
 
 def time_peer(lab, gib):
     if not lab.on_gpu or not importlib.util.find_spec("torch_memory_saver"):
-        print("  torch_memory_saver: not run, it needs a GPU and that package")
+        why = f"{sys.executable} does not have that package" if lab.on_gpu else "it needs a GPU"
+        print(f"  torch_memory_saver: not run, {why}")
         return None
     process = lab.start(sys.executable, Path(__file__).with_name("sleep_peer.py"), gib, shim=False)
     return time_sleeps(lab, "torch_memory_saver", process, [2])[1]
