@@ -23,6 +23,21 @@ def test_what_is_over_the_limit_goes_to_a_private_file(lab):
     check(holder)
 
 
+@pytest.mark.sim_only
+def test_a_cache_beside_a_file_is_pinned(lab):
+    # Only pinned pages go as rows, and a wake survives one failure.
+    env = {"VACATE_HOST_LIMIT": "20M", "VACATE_SLEEP_DIR": lab.folder, "SIM_FAULT": "call=cuMemcpy2DAsync"}
+    holder = start_holder(lab, settings(lab, "pinned") | env, 8, 8, 8, 8, 8)
+
+    def wakes_from_pinned_memory():
+        sleep(lab, holder)
+        check(holder)
+        return "injected" in holder.stderr
+
+    wait_until(wakes_from_pinned_memory, "the cache to be pinned", 10)
+    assert sleep_file(lab, holder)
+
+
 def test_the_file_goes_with_the_last_block_in_it(lab):
     holder = start_holder(lab, settings(lab, "file"), 4)
     sleep(lab, holder)

@@ -79,7 +79,8 @@ static struct extent *next_to_pin(void)
     if (!host_cache_pins() || is_over_size())
         return NULL;
     FOR_EACH_EXTENT (extent)
-        if (extent->is_live && extent->pinned_bytes < extent->slots_end && workspace_is_alive(extent->device))
+        if (extent->is_live && extent->host && extent->pinned_bytes < extent->slots_end &&
+            workspace_is_alive(extent->device))
             return extent;
     return NULL;
 }
