@@ -14,6 +14,7 @@
 static atomic_int file_calls_left;
 static const char *_Atomic failed_file_call;
 static atomic_uint driver_fault_after_write;
+static atomic_bool launches_fail_after_write;
 
 static void arm_driver(unsigned nth)
 {
@@ -33,8 +34,12 @@ static bool fails(const char *call, size_t size)
 ssize_t pwrite(int file, const void *bytes, size_t size, off_t offset)
 {
     unsigned nth = size < MIB ? 0 : atomic_exchange(&driver_fault_after_write, 0);
-    if (nth) {
+    if (nth)
         arm_driver(nth);
+    bool stops_launches = size >= MIB && atomic_exchange(&launches_fail_after_write, false);
+    if (stops_launches)
+        SIM(sim_inject)(&(struct sim_fault){.call = "cuLaunchKernel", .repeat = true});
+    if (nth || stops_launches) {
         errno = EIO;
         return -1;
     }
@@ -117,6 +122,56 @@ static void calls_after_a_failed_write(void)
     sweep_sleeps(arm_write_and_then_driver, fired_in_driver);
 }
 
+/* What is still on the GPU must not wait for room there. */
+static void undoing_on_a_full_gpu(void)
+{
+    use_primary_context(0);
+    CUdeviceptr block = plain_block(SIZE);
+    fall_asleep();
+    write_pattern(block, SIZE, 0);
+    pause_at("ready");
+    for (unsigned nth = 1; nth == 1 || fired_in_driver(); nth++) {
+        write_pattern(block, SIZE, nth);
+        arm_write_and_then_driver(nth);
+        EXPECT(vacate_sleep(NULL) != VACATE_DONE);
+        arm_driver(0);
+        EXPECT(!is_asleep());
+        expect_pattern(block, SIZE, nth);
+    }
+}
+
+/* The GPU has the only copy, and it is packed. The wake must unpack it where it is. */
+static void undoing_that_keeps_failing(void)
+{
+    use_primary_context(0);
+    CUdeviceptr block = plain_block(SIZE);
+    fall_asleep();
+    write_pattern(block, SIZE, 1);
+    pause_at("ready");
+    launches_fail_after_write = true;
+    EXPECT(vacate_sleep(NULL) != VACATE_DONE);
+    arm_driver(0);
+    EXPECT(fired_in_driver() && is_asleep());
+    say("failed");
+    expect_pattern(block, SIZE, 1);
+}
+
+/* The kernels can't be loaded there, so the server is not to be stopped for that. */
+static void memory_on_a_gpu_without_a_context(void)
+{
+    use_primary_context(0);
+    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = 1}};
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr start;
+    SIM(sim_inject)(&(struct sim_fault){.call = "cuCtxRecordEvent", .thread = "vacate"});
+    CHECK(cuMemAddressReserve(&start, GRAIN, 0, 0, 0));
+    CHECK(cuMemCreate(&handle, GRAIN, &properties, 0));
+    CHECK(cuMemMap(start, GRAIN, 0, handle, 0));
+    pause_at("ready");
+    EXPECT(!fired_in_driver());
+}
+
 /* The fault may be passed on to the server, but the call must then work when it is made again. */
 #define TWICE(call) CHECK((call) ? (call) : CUDA_SUCCESS)
 
@@ -153,7 +208,12 @@ static void pool_calls(void)
 
 int main(int argc, char **argv)
 {
-    const struct test_case cases[] = {TEST_CASE(driver_calls), TEST_CASE(file_calls),
-                                      TEST_CASE(calls_after_a_failed_write), TEST_CASE(pool_calls)};
+    const struct test_case cases[] = {TEST_CASE(driver_calls),
+                                      TEST_CASE(file_calls),
+                                      TEST_CASE(calls_after_a_failed_write),
+                                      TEST_CASE(undoing_on_a_full_gpu),
+                                      TEST_CASE(undoing_that_keeps_failing),
+                                      TEST_CASE(memory_on_a_gpu_without_a_context),
+                                      TEST_CASE(pool_calls)};
     return run_named_case(argc, argv, cases, COUNT_OF(cases));
 }

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from mover.holders import check, settings, sleep, start_holder
 from sleep.sleepers import FAST
-from tracking.helpers import expect
+from tracking.helpers import expect, fill_gpu
 
 pytestmark = pytest.mark.sim_only
 
@@ -36,6 +36,25 @@ def test_one_failure_is_survived(lab, case, home, calls):
     assert not missed
 
 
+def test_a_failed_sleep_is_undone_on_a_full_gpu(lab):
+    process = lab.start("mover/faults", "undoing_on_a_full_gpu", env=settings(lab, "file"))
+    process.wait_stdout("ready")
+    fill_gpu(lab, 0)
+    process.send("go on")
+    assert "into cuLaunchKernel" in process.finish().stderr
+
+
+def test_the_wake_unpacks_what_a_failed_sleep_could_not(lab):
+    process = lab.start("mover/faults", "undoing_that_keeps_failing", env=settings(lab, "file"))
+    process.wait_stdout("ready")
+    # This keeps the wake from using up its tries before the fault has ended.
+    filler = fill_gpu(lab, 0)
+    process.send("go on")
+    process.wait_stdout("failed")
+    filler.finish()
+    process.finish()
+
+
 def sleeps_twice_despite(lab, fault):
     """Whether the fault was reached."""
     holder = start_holder(lab, settings(lab, "pinned") | {"SIM_FAULT": fault}, 4)
@@ -49,6 +68,16 @@ def sleeps_twice_despite(lab, fault):
 def test_loading_the_kernel(lab):
     faults = (f"thread=vacate-load,nth={nth}" for nth in itertools.count(1))
     assert len(list(itertools.takewhile(lambda fault: sleeps_twice_despite(lab, fault), faults))) >= 8
+
+
+def test_no_load_is_tried_on_a_gpu_without_a_context(lab):
+    env = settings(lab, "pinned") | {"SIM_DEVICES": 2}
+    process = lab.start("mover/faults", "memory_on_a_gpu_without_a_context", env=env)
+    process.wait_stdout("ready")
+    for _ in range(2):
+        lab.vacate("mark", process.pid, "the worker has had its turn")
+    process.send("go on")
+    process.finish()
 
 
 @pytest.mark.parametrize("call", ["cuMemHostRegister", "cuStreamCreate"])

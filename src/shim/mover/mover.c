@@ -15,7 +15,7 @@
 #include <string.h>
 
 enum {
-    EVICTION_ATTEMPTS = 3
+    UNDO_ATTEMPTS = 3
 };
 
 static PER_PROCESS struct {
@@ -73,7 +73,7 @@ static CUresult try_to_evict_absent(struct mover_device *device)
 static void evict_absent(struct mover_device *device)
 {
     device->is_stuck = true;
-    for (int attempt = 0; device->is_stuck && attempt < EVICTION_ATTEMPTS; attempt++)
+    for (int attempt = 0; device->is_stuck && attempt < UNDO_ATTEMPTS; attempt++)
         device->is_stuck = workspace_run(device, try_to_evict_absent) != CUDA_SUCCESS;
 }
 
@@ -98,11 +98,14 @@ static CUresult finish_arrivals(struct mover_device *device)
 }
 
 // After an error the extents that were arriving count as absent again.
-static CUresult await_arrivals(struct mover_device *device)
+static CUresult end_arrivals(struct mover_device *device, int attempts)
 {
     if (!device->has_arrivals)
         return CUDA_SUCCESS;
-    CUresult error = workspace_run(device, finish_arrivals);
+    CUresult error;
+    do
+        error = workspace_run(device, finish_arrivals);
+    while (error && --attempts);
     FOR_EACH_EXTENT_ON (device, extent) {
         if (extent->is_arriving && error)
             extent_set_absent(extent, true);
@@ -112,6 +115,12 @@ static CUresult await_arrivals(struct mover_device *device)
     if (error)
         evict_absent(device);
     return error;
+}
+
+// Only once, since the error may be that of a copy.
+static CUresult await_arrivals(struct mover_device *device)
+{
+    return end_arrivals(device, 1);
 }
 
 static void start_afresh(void)
@@ -200,7 +209,8 @@ static void count_copies(const struct extent *extent)
             RECORD_ADD(record.header->sleep_detail.transferred_bytes, page_stored_bytes(page));
 }
 
-// What was packed and has not left. Should this fail, it is absent, and the wake sees to it.
+// What was packed and has not left. Should this keep failing, it is absent, and the wake sees to it. That is
+// the last resort, since the wake asks for room for it.
 static void undo_packing(void)
 {
     FOR_EACH_CHOSEN_EXTENT (extent)
@@ -208,7 +218,7 @@ static void undo_packing(void)
             if (page->is_packed_on_gpu && !extent->is_absent)
                 set_arriving(extent);
     FOR_EACH_MOVER_DEVICE (device)
-        await_arrivals(device);
+        end_arrivals(device, UNDO_ATTEMPTS);
 }
 
 static struct result copy_and_evict(void)

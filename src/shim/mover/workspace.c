@@ -2,6 +2,7 @@
 
 #include "driver/driver.h"
 #include "ledger/contexts.h"
+#include "ledger/record.h"
 #include "mover/copier.h"
 #include "mover/extents.h"
 #include "mover/home.h"
@@ -18,6 +19,14 @@ static struct workspace find_on(CUdevice ordinal)
         if (context->device == ordinal)
             return (struct workspace){context->handle, context->id};
     return (struct workspace){0};
+}
+
+bool workspace_can_be_had(const struct mover_device *device)
+{
+    FOR_EACH_CONTEXT (context)
+        if (RECORD_GET(context->device) == ordinal_of(device))
+            return true;
+    return false;
 }
 
 CUresult workspace_enter(struct mover_device *device)

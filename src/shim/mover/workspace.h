@@ -5,6 +5,8 @@
 #include "mover/devices.h"
 
 bool workspace_is_alive(const struct mover_device *device);
+// A server can hold VMM memory on a device on which it has no context.
+bool workspace_can_be_had(const struct mover_device *device);
 
 // Needs the claim. Makes it current, until driver_pop_context. CUDA_ERROR_INVALID_CONTEXT if the server has
 // none on the device.

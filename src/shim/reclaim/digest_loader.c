@@ -56,7 +56,8 @@ static void *open_compiler(void *unused)
 static bool lacks_kernels(const struct mover_device *device)
 {
     return vmm_movable_on(ordinal_of(device)) && !kernels_are_unusable(&device->kernels) &&
-           !(kernels_are_loaded(&device->kernels) && workspace_is_alive(device));
+           !(kernels_are_loaded(&device->kernels) && workspace_is_alive(device)) &&
+           workspace_can_be_had(device);
 }
 
 static bool any_lacks_kernels(void)
@@ -107,16 +108,11 @@ static uint64_t load_when_quiet(uint64_t patience)
     CUresult error;
     if (quiet_begin(clock_now() + larger(patience, QUIET_PATIENCE), &error) != DRAIN_DONE)
         return REST_WHILE_BUSY;
-    bool has_workspace = false;
-    FOR_EACH_MOVER_DEVICE (device) {
-        if (lacks_kernels(device) && workspace_enter(device) == CUDA_SUCCESS) {
-            has_workspace = true;
+    FOR_EACH_MOVER_DEVICE (device)
+        if (lacks_kernels(device) && workspace_enter(device) == CUDA_SUCCESS)
             driver_pop_context();
-        }
-    }
     claim_release();
-    if (has_workspace)
-        run_on_thread(load, LONGEST_HOLD);
+    run_on_thread(load, LONGEST_HOLD);
     gate_open();
     return has_ended_within(COMPILE_PATIENCE) && !any_lacks_kernels() ? 0 : REST_AFTER_FAILURE;
 }
