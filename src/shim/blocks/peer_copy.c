@@ -2,7 +2,6 @@
 
 #include "base/atomic.h"
 #include "base/log.h"
-#include "blocks/ipc_import.h"
 #include "blocks/peers.h"
 #include "driver/driver.h"
 
@@ -124,6 +123,6 @@ void peer_copy_allow(CUdeviceptr pointer, const struct context *user)
     struct context *owner = user ? owner_of_our_block(pointer) : NULL;
     if (owner && owner->device != user->device && peers_add(owner, user, PEER_FOR_COPIES))
         log_warn_once("GPU %d has no access to GPU %d, so the driver may refuse a copy of a graph or a batch "
-                      "between them. It works with VACATE_FAST_SLEEP=no",
+                      "between them. It works if the block's process has VACATE_FAST_SLEEP=no",
                       user->device, owner->device);
 }

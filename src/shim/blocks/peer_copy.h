@@ -6,11 +6,13 @@
 
 #include "base/options.h"
 #include "base/process.h"
+#include "blocks/ipc_import.h"
 #include "ledger/contexts.h"
 
+// Another process's block can be opened without fast sleep.
 static inline bool copies_may_cross(void)
 {
-    return SELDOM(contexts_have_spanned_devices()) && options.fast_sleep;
+    return SELDOM(contexts_have_spanned_devices()) && (options.fast_sleep || ipc_imports_are_open());
 }
 
 // Whether a copy that `user` makes needs the peer form. If so it is now in that form.
