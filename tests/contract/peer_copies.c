@@ -231,16 +231,88 @@ static void a_graph_copies_plain_blocks_between_devices(void)
     expect_afresh(in_changed_node);
 }
 
-#if CUDA_VERSION >= BATCHES_SINCE
-static CUresult in_general_node(CUdeviceptr target, CUdeviceptr source)
+static CUresult changed_from_far(CUdeviceptr target, CUdeviceptr source)
 {
-    CUgraphNodeParams parameters = {
+    const CUDA_MEMCPY3D box = box_of(target, source, 1);
+    CUgraphNode node;
+    CUgraph graph = graph_of(plain_block(BYTES), plain_block(BYTES), &node);
+    use(FAR);
+    CHECK(cuGraphMemcpyNodeSetParams(node, &box));
+    use(NEAR);
+    return launch(instantiate(graph));
+}
+
+static void a_node_is_changed_from_another_context(void)
+{
+    expect_afresh(changed_from_far);
+}
+
+#if CUDA_VERSION >= BATCHES_SINCE
+static bool is_first_version;
+
+/* By its exact name, since the headers declare one version at most. */
+static void *entry_point(const char *name)
+{
+    void *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+    if (!function)
+        skip_because("the driver is too old for this");
+    return function;
+}
+
+#define CALL(name, ...) ((name##_type *)entry_point(#name))(__VA_ARGS__)
+typedef CUresult cuGraphAddNode_type(CUgraphNode *, CUgraph, const CUgraphNode *, size_t,
+                                     CUgraphNodeParams *);
+typedef CUresult cuMemcpyBatchAsync_type(CUdeviceptr *, CUdeviceptr *, size_t *, size_t, CUmemcpyAttributes *,
+                                         size_t *, size_t, size_t *, CUstream);
+typedef CUresult cuMemcpy3DBatchAsync_type(size_t, CUDA_MEMCPY3D_BATCH_OP *, size_t *, unsigned long long,
+                                           CUstream);
+typedef CUresult cuMemcpyWithAttributesAsync_type(CUdeviceptr, CUdeviceptr, size_t, CUmemcpyAttributes *,
+                                                  CUstream);
+typedef CUresult cuMemcpy3DWithAttributesAsync_type(CUDA_MEMCPY3D_BATCH_OP *, unsigned long long, CUstream);
+
+static CUgraphNodeParams general_node_of(CUdeviceptr target, CUdeviceptr source)
+{
+    return (CUgraphNodeParams){
         .type = CU_GRAPH_NODE_TYPE_MEMCPY,
         .memcpy = {.copyCtx = contexts[NEAR], .copyParams = box_of(target, source, 1)}};
+}
+
+static CUresult in_general_node(CUdeviceptr target, CUdeviceptr source)
+{
+    CUgraphNodeParams parameters = general_node_of(target, source);
     CUgraph graph;
     CHECK(cuGraphCreate(&graph, 0));
-    CHECK(DRIVER(cuGraphAddNode)(&(CUgraphNode){0}, graph, NULL, NULL, 0, &parameters));
+    CHECK(is_first_version ? CALL(cuGraphAddNode, &(CUgraphNode){0}, graph, NULL, 0, &parameters)
+                           : DRIVER(cuGraphAddNode)(&(CUgraphNode){0}, graph, NULL, NULL, 0, &parameters));
     return launch(instantiate(graph));
+}
+
+static CUresult in_changed_general_node(CUdeviceptr target, CUdeviceptr source)
+{
+    CUgraphNodeParams parameters = general_node_of(target, source);
+    CUgraphNode node;
+    CUgraph graph = graph_of(plain_block(BYTES), plain_block(BYTES), &node);
+    CHECK(DRIVER(cuGraphNodeSetParams)(node, &parameters));
+    return launch(instantiate(graph));
+}
+
+static CUdeviceptr block_beside(CUdeviceptr block)
+{
+    int device;
+    CHECK(cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, block));
+    return plain_block_on(device, BYTES);
+}
+
+/* An end can't move to another context. */
+static CUresult in_changed_instance(CUdeviceptr target, CUdeviceptr source)
+{
+    CUgraphNodeParams parameters = general_node_of(target, source);
+    CUgraphNode node;
+    CUgraphExec instance = instantiate(graph_of(block_beside(target), block_beside(source), &node));
+    CHECK(is_first_version
+              ? cuGraphExecMemcpyNodeSetParams(instance, node, &parameters.memcpy.copyParams, contexts[NEAR])
+              : DRIVER(cuGraphExecNodeSetParams)(instance, node, &parameters));
+    return launch(instance);
 }
 
 /* In halves, with a copy on the near device between them. */
@@ -253,21 +325,60 @@ static CUresult in_batch(CUdeviceptr target, CUdeviceptr source)
     CUmemcpyAttributes attributes[] = {{.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM},
                                        {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL}};
     fill_on(NEAR, near, 9);
-    const CUresult result =
-        DRIVER(cuMemcpyBatchAsync)(targets, sources, sizes, 3, attributes, firsts, 2, stream);
+    const CUresult result = is_first_version ? CALL(cuMemcpyBatchAsync, targets, sources, sizes, 3,
+                                                    attributes, firsts, 2, &(size_t){0}, stream)
+                                             : DRIVER(cuMemcpyBatchAsync)(targets, sources, sizes, 3,
+                                                                          attributes, firsts, 2, stream);
     expect_on(NEAR, near + BYTES, 9);
     return result;
 }
 
+static CUDA_MEMCPY3D_BATCH_OP operation_of(CUdeviceptr target, CUdeviceptr source, CUextent3D extent,
+                                           size_t row_length)
+{
+    return (CUDA_MEMCPY3D_BATCH_OP){
+        .src = {.type = CU_MEMCPY_OPERAND_TYPE_POINTER, .op.ptr = {.ptr = source, .rowLength = row_length}},
+        .dst = {.type = CU_MEMCPY_OPERAND_TYPE_POINTER, .op.ptr = {.ptr = target, .rowLength = row_length}},
+        .extent = extent,
+        .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+}
+
+/* The left and the right half of each row, with a copy on the near device between them. */
 static CUresult in_batch_of_boxes(CUdeviceptr target, CUdeviceptr source)
 {
-    CUDA_MEMCPY3D_BATCH_OP box = {.src = {.type = CU_MEMCPY_OPERAND_TYPE_POINTER, .op.ptr.ptr = source},
-                                  .dst = {.type = CU_MEMCPY_OPERAND_TYPE_POINTER, .op.ptr.ptr = target},
-                                  .extent = {BYTES, 1, 1},
-                                  .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
-    return DRIVER(cuMemcpy3DBatchAsync)(1, &box, 0, stream);
+    const size_t row = BYTES / 4;
+    const CUdeviceptr near = plain_block(2 * BYTES);
+    CUDA_MEMCPY3D_BATCH_OP boxes[] = {
+        operation_of(target, source, (CUextent3D){row / 2, 2, 2}, row),
+        operation_of(near + BYTES, near, (CUextent3D){BYTES, 1, 1}, 0),
+        operation_of(target + row / 2, source + row / 2, (CUextent3D){row / 2, 1, 4}, row)};
+    fill_on(NEAR, near, 9);
+    const CUresult result = is_first_version ? CALL(cuMemcpy3DBatchAsync, 3, boxes, &(size_t){0}, 0, stream)
+                                             : DRIVER(cuMemcpy3DBatchAsync)(3, boxes, 0, stream);
+    expect_on(NEAR, near + BYTES, 9);
+    return result;
 }
-#define EXPECT_AFRESH_IF_NEW(copy) (require_driver(BATCHES_SINCE), expect_afresh(copy))
+
+static CUresult with_attributes(CUdeviceptr target, CUdeviceptr source)
+{
+    CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+    return CALL(cuMemcpyWithAttributesAsync, target, source, BYTES, &attributes, stream);
+}
+
+static CUresult box_with_attributes(CUdeviceptr target, CUdeviceptr source)
+{
+    CUDA_MEMCPY3D_BATCH_OP box = operation_of(target, source, (CUextent3D){BYTES / 4, 2, 2}, 0);
+    return CALL(cuMemcpy3DWithAttributesAsync, &box, 0, stream);
+}
+
+static void expect_afresh_in_each_version(copy_form *copy)
+{
+    require_driver(BATCHES_SINCE);
+    expect_afresh(copy);
+    is_first_version = true;
+    expect_afresh(copy);
+}
+#define EXPECT_AFRESH_IF_NEW(copy) expect_afresh_in_each_version(copy)
 #else
 #define EXPECT_AFRESH_IF_NEW(copy) skip_because("the headers are too old for this")
 #endif
@@ -275,6 +386,26 @@ static CUresult in_batch_of_boxes(CUdeviceptr target, CUdeviceptr source)
 static void a_general_node_of_a_graph_does_too(void)
 {
     EXPECT_AFRESH_IF_NEW(in_general_node);
+}
+
+static void a_general_node_can_be_changed(void)
+{
+    EXPECT_AFRESH_IF_NEW(in_changed_general_node);
+}
+
+static void an_instance_can_be_changed(void)
+{
+    EXPECT_AFRESH_IF_NEW(in_changed_instance);
+}
+
+static void a_copy_with_attributes_crosses_devices(void)
+{
+    EXPECT_AFRESH_IF_NEW(with_attributes);
+}
+
+static void a_box_with_attributes_does_too(void)
+{
+    EXPECT_AFRESH_IF_NEW(box_with_attributes);
 }
 
 static void a_batch_copies_plain_blocks_between_devices(void)
@@ -298,6 +429,11 @@ int main(int argc, char **argv)
         TEST_CASE(the_peer_form_cannot_be_captured),
         TEST_CASE(a_graph_copies_plain_blocks_between_devices),
         TEST_CASE(a_general_node_of_a_graph_does_too),
+        TEST_CASE(a_node_is_changed_from_another_context),
+        TEST_CASE(a_general_node_can_be_changed),
+        TEST_CASE(an_instance_can_be_changed),
+        TEST_CASE(a_copy_with_attributes_crosses_devices),
+        TEST_CASE(a_box_with_attributes_does_too),
         TEST_CASE(a_batch_copies_plain_blocks_between_devices),
         TEST_CASE(a_batch_of_boxes_does_too),
     };

@@ -109,6 +109,36 @@ static void blocks_made_while_access_is_being_given_get_it_too(void)
     }
 }
 
+static CUdeviceptr far_blocks[256];
+static pthread_barrier_t start_together;
+
+static void *enable_and_fill(void *unused)
+{
+    use(NEAR);
+    pthread_barrier_wait(&start_together);
+    const CUresult result = cuCtxEnablePeerAccess(contexts[FAR], 0);
+    EXPECT(!result || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+    fill_on(NEAR, far_blocks[0], 1);
+    fill_on(NEAR, far_blocks[COUNT_OF(far_blocks) - 1], 1);
+    return unused;
+}
+
+static void a_thread_that_finds_access_enabled_has_it(void)
+{
+    pthread_t threads[4];
+    require_peer_access();
+    for (size_t i = 0; i < COUNT_OF(far_blocks); i++)
+        far_blocks[i] = plain_block_on(FAR, 2 * MIB);
+    pthread_barrier_init(&start_together, NULL, COUNT_OF(threads));
+    for (int round = 0; round < 100; round++) {
+        for (size_t i = 0; i < COUNT_OF(threads); i++)
+            EXPECT_EQ(pthread_create(&threads[i], NULL, enable_and_fill, NULL), 0);
+        for (size_t i = 0; i < COUNT_OF(threads); i++)
+            pthread_join(threads[i], NULL);
+        CHECK(cuCtxDisablePeerAccess(contexts[FAR]));
+    }
+}
+
 /* The shim makes it in several rows. */
 static void a_long_copy_goes_to_another_gpu_and_back(void)
 {
@@ -193,6 +223,12 @@ static void a_block_of_another_process_is_reached_from_the_other_gpu(void)
         lend_to(ways_to_borrow[i], 2);
 }
 
+static void a_process_without_fast_sleep_reaches_it_too(void)
+{
+    EXPECT_EQ(setenv("VACATE_FAST_SLEEP", "no", 1), 0);
+    a_block_of_another_process_is_reached_from_the_other_gpu();
+}
+
 int main(int argc, char **argv)
 {
     const struct test_case cases[] = {
@@ -201,8 +237,10 @@ int main(int argc, char **argv)
         TEST_CASE(peer_access_keeps_the_contexts_while_it_lasts),
         TEST_CASE(access_that_could_not_be_given_can_be_asked_for_again),
         TEST_CASE(blocks_made_while_access_is_being_given_get_it_too),
+        TEST_CASE(a_thread_that_finds_access_enabled_has_it),
         TEST_CASE(a_long_copy_goes_to_another_gpu_and_back),
         TEST_CASE(a_block_of_another_process_is_reached_from_the_other_gpu),
+        TEST_CASE(a_process_without_fast_sleep_reaches_it_too),
     };
     open_two_devices();
     for (size_t i = 0; argc == 2 && i < COUNT_OF(ways_to_borrow); i++) {

@@ -13,7 +13,9 @@ SLEEPS = {"TEST_SLEEPS": 1}
 NEED_A_LINK = {
     "a_graph_copies_plain_blocks_between_devices",
     "a_general_node_of_a_graph_does_too",
-    "a_batch_of_boxes_does_too",
+    "a_node_is_changed_from_another_context",
+    "a_general_node_can_be_changed",
+    "an_instance_can_be_changed",
 }
 
 
@@ -44,7 +46,9 @@ def test_peer_access_keeps_the_contexts(lab):
     [
         pytest.param("access_that_could_not_be_given_can_be_asked_for_again", marks=pytest.mark.sim_only),
         pytest.param("blocks_made_while_access_is_being_given_get_it_too", marks=pytest.mark.concurrent),
+        pytest.param("a_thread_that_finds_access_enabled_has_it", marks=pytest.mark.concurrent),
         "a_long_copy_goes_to_another_gpu_and_back",
+        "a_process_without_fast_sleep_reaches_it_too",
     ],
 )
 def test_hard_cases(lab, case):

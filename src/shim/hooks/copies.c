@@ -28,7 +28,7 @@ static bool call_is_async(void)
 }
 
 // No peer form can be captured.
-static bool needs_peer_form(CUDA_MEMCPY3D_PEER *copy, CUstream stream)
+bool copy_needs_peer_form(CUDA_MEMCPY3D_PEER *copy, CUstream stream)
 {
     const struct context *user = track_stream_context(stream);
     if (!user || !peer_copy_prepare(copy, user))
@@ -45,7 +45,7 @@ RARE static bool copy_as_peer(CUDA_MEMCPY3D_PEER copy, CUstream stream, CUresult
 {
     bool is_async = call_is_async();
     stream = track_explicit_stream(is_async ? stream : NULL);
-    bool is_needed = needs_peer_form(&copy, stream);
+    bool is_needed = copy_needs_peer_form(&copy, stream);
     if (is_needed)
         *result = peer_copy_make(&copy, stream, is_async);
     return is_needed;
@@ -131,14 +131,11 @@ CUresult hook_copy_3d(const CUDA_MEMCPY3D *copy, CUstream stream)
     return REAL(hook_copy_3d)(copy, stream);
 }
 
-// Of the attributes, only the order of the reading is more than a hint.
-RARE static bool copy_with_attributes_as_peer(CUdeviceptr target, CUdeviceptr source, size_t size,
-                                              const struct copy_attributes *attributes, CUstream stream,
-                                              CUresult *result)
+RARE bool copy_as_peer_in_order(CUDA_MEMCPY3D_PEER copy, int source_order, CUstream stream, CUresult *result)
 {
-    if (!copy_as_peer(unified_row(target, source, size), stream, result))
+    if (!copy_as_peer(copy, stream, result))
         return false;
-    if (!*result && attributes->source_order == READ_DURING_CALL) {
+    if (!*result && source_order == READ_DURING_CALL) {
         CUstreamCaptureMode mode = driver_relax_capture_mode();
         *result = driver.stream_synchronize(track_explicit_stream(stream));
         driver_restore_capture_mode(mode);
@@ -151,7 +148,8 @@ CUresult hook_copy_with_attributes(CUdeviceptr target, CUdeviceptr source, size_
 {
     CUresult result;
     return copies_may_cross() && attributes &&
-                   copy_with_attributes_as_peer(target, source, size, attributes, stream, &result)
+                   copy_as_peer_in_order(unified_row(target, source, size), attributes->source_order, stream,
+                                         &result)
                ? result
                : REAL(hook_copy_with_attributes)(target, source, size, attributes, stream);
 }
@@ -184,7 +182,7 @@ RARE static bool must_be_split(const struct batch *batch)
         return false;
     for (size_t i = 0; i < batch->count; i++) {
         CUDA_MEMCPY3D_PEER copy = unified_row(batch->targets[i], batch->sources[i], batch->sizes[i]);
-        if (needs_peer_form(&copy, stream))
+        if (copy_needs_peer_form(&copy, stream))
             return true;
     }
     return false;
@@ -199,8 +197,8 @@ static CUresult submit_one(struct batch one, size_t index, size_t attribute)
     one.firsts = &(size_t){0};
     one.count = one.attribute_count = 1;
     CUresult result;
-    if (!copy_with_attributes_as_peer(*one.targets, *one.sources, *one.sizes, one.attributes, one.stream,
-                                      &result))
+    if (!copy_as_peer_in_order(unified_row(*one.targets, *one.sources, *one.sizes),
+                               one.attributes->source_order, one.stream, &result))
         result = submit(&one);
     if (result && one.failed)
         *one.failed = index;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 // peer_access.c
@@ -32,13 +33,21 @@ CUresult hook_copy_batch_v2(CUdeviceptr *targets, CUdeviceptr *sources, size_t *
                             struct copy_attributes *attributes, size_t *firsts, size_t attribute_count,
                             CUstream stream);
 
-// described_copies.c
+// The stream is explicit. If the copy needs the peer form, it is now in it.
+bool copy_needs_peer_form(CUDA_MEMCPY3D_PEER *copy, CUstream stream);
+// Returns false to leave the copy to the server's call. Of its attributes, only the order is more than a
+// hint.
+bool copy_as_peer_in_order(CUDA_MEMCPY3D_PEER copy, int source_order, CUstream stream, CUresult *result);
+
+// box_copies.c
 struct box_copy;
-struct node_parameters;
 CUresult hook_copy_box(struct box_copy *box, unsigned long long flags, CUstream stream);
 CUresult hook_copy_boxes(size_t count, struct box_copy *boxes, size_t *failed, unsigned long long flags,
                          CUstream stream);
 CUresult hook_copy_boxes_v2(size_t count, struct box_copy *boxes, unsigned long long flags, CUstream stream);
+
+// graph_copies.c
+struct node_parameters;
 CUresult hook_add_copy_node(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
                             const CUDA_MEMCPY3D *copy, CUcontext context);
 CUresult hook_set_copy_node(CUgraphNode node, const CUDA_MEMCPY3D *copy);

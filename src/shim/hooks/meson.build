@@ -1,10 +1,11 @@
 tracking_sources += files(
   'array.c',
+  'box_copies.c',
   'context.c',
   'copies.c',
-  'described_copies.c',
   'event.c',
   'graph.c',
+  'graph_copies.c',
   'launch.c',
   'ipc.c',
   'memory.c',

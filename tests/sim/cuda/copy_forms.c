@@ -153,21 +153,56 @@ STREAM_API(cuMemcpyBatchAsync_v2, _ptsz, (targets, sources, sizes, count, attrib
     return CUDA_SUCCESS;
 }
 
+static CUresult copy_operation(const CUDA_MEMCPY3D_BATCH_OP *box, CUstream stream)
+{
+#define PACKED_END(end)                                                                                      \
+    .end##MemoryType = CU_MEMORYTYPE_UNIFIED, .end##Device = box->end.op.ptr.ptr,                            \
+    .end##Pitch = box->end.op.ptr.rowLength ? box->end.op.ptr.rowLength : box->extent.width,                 \
+    .end##Height = box->end.op.ptr.layerHeight ? box->end.op.ptr.layerHeight : box->extent.height
+    REQUIRE(box->src.type == CU_MEMCPY_OPERAND_TYPE_POINTER && box->dst.type == box->src.type, NOT_SUPPORTED);
+    return copy_box(&(CUDA_MEMCPY3D_PEER){PACKED_END(src), PACKED_END(dst), .WidthInBytes = box->extent.width,
+                                          .Height = box->extent.height, .Depth = box->extent.depth},
+                    (struct copy){.stream = stream});
+}
+
 STREAM_API(cuMemcpy3DBatchAsync_v2, _ptsz, (count, boxes, flags, stream), size_t count,
            CUDA_MEMCPY3D_BATCH_OP *boxes, unsigned long long flags, CUstream stream)
 {
     ENTER(0);
     TRY(check_stream_of_batch(stream));
     REQUIRE(!flags, INVALID_VALUE);
-    for (const CUDA_MEMCPY3D_BATCH_OP *box = boxes; box < boxes + count; box++) {
-        REQUIRE(box->src.type == CU_MEMCPY_OPERAND_TYPE_POINTER && box->dst.type == box->src.type &&
-                    box->extent.height == 1 && box->extent.depth == 1,
-                NOT_SUPPORTED);
-        TRY(submit_copy((struct copy){.target = box->dst.op.ptr.ptr,
-                                      .source = box->src.op.ptr.ptr,
-                                      .size = box->extent.width,
-                                      .stream = stream}));
-    }
+    for (size_t i = 0; i < count; i++)
+        TRY(copy_operation(&boxes[i], stream));
     return CUDA_SUCCESS;
+}
+
+#undef cuMemcpyBatchAsync
+#undef cuMemcpy3DBatchAsync
+#undef cuMemcpyWithAttributesAsync
+#undef cuMemcpy3DWithAttributesAsync
+
+API(cuMemcpyBatchAsync, CUdeviceptr *targets, CUdeviceptr *sources, size_t *sizes, size_t count,
+    CUmemcpyAttributes *attributes, size_t *firsts, size_t kinds, size_t *failed, CUstream stream)
+{
+    *failed = SIZE_MAX;
+    return cuMemcpyBatchAsync_v2(targets, sources, sizes, count, attributes, firsts, kinds, stream);
+}
+
+API(cuMemcpy3DBatchAsync, size_t count, CUDA_MEMCPY3D_BATCH_OP *boxes, size_t *failed,
+    unsigned long long flags, CUstream stream)
+{
+    *failed = SIZE_MAX;
+    return cuMemcpy3DBatchAsync_v2(count, boxes, flags, stream);
+}
+
+API(cuMemcpyWithAttributesAsync, CUdeviceptr target, CUdeviceptr source, size_t size,
+    CUmemcpyAttributes *attributes, CUstream stream)
+{
+    return cuMemcpyBatchAsync_v2(&target, &source, &size, 1, attributes, &(size_t){0}, 1, stream);
+}
+
+API(cuMemcpy3DWithAttributesAsync, CUDA_MEMCPY3D_BATCH_OP *box, unsigned long long flags, CUstream stream)
+{
+    return cuMemcpy3DBatchAsync_v2(1, box, flags, stream);
 }
 #endif

@@ -74,6 +74,26 @@ API(cuGraphAddNode_v2, CUgraphNode *added, CUgraph handle, const CUgraphNode *de
     return cuGraphAddMemcpyNode(added, handle, dependencies, count, &parameters->memcpy.copyParams,
                                 parameters->memcpy.copyCtx);
 }
+
+#undef cuGraphAddNode
+API(cuGraphAddNode, CUgraphNode *added, CUgraph handle, const CUgraphNode *dependencies, size_t count,
+    CUgraphNodeParams *parameters)
+{
+    return cuGraphAddNode_v2(added, handle, dependencies, NULL, count, parameters);
+}
+
+API(cuGraphNodeSetParams, CUgraphNode handle, CUgraphNodeParams *parameters)
+{
+    REQUIRE(parameters->type == CU_GRAPH_NODE_TYPE_MEMCPY, NOT_SUPPORTED);
+    return cuGraphMemcpyNodeSetParams(handle, &parameters->memcpy.copyParams);
+}
+
+API(cuGraphExecNodeSetParams, CUgraphExec executable, CUgraphNode handle, CUgraphNodeParams *parameters)
+{
+    REQUIRE(parameters->type == CU_GRAPH_NODE_TYPE_MEMCPY, NOT_SUPPORTED);
+    return cuGraphExecMemcpyNodeSetParams(executable, handle, &parameters->memcpy.copyParams,
+                                          parameters->memcpy.copyCtx);
+}
 #endif
 
 API(cuGraphAddMemsetNode, CUgraphNode *added, CUgraph handle, const CUgraphNode *dependencies, size_t count,

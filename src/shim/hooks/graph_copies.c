@@ -1,21 +1,8 @@
-// Copies that have no peer form: a graph's nodes, and batches of boxes. See blocks/peer_copy.h.
+// Copies that are nodes of a graph, and so have no peer form. See blocks/peer_copy.h.
 #include "blocks/peer_copy.h"
 #include "gate/gate.h"
 #include "hooks/copies.h"
 #include "hooks/tracking.h"
-
-// CU_MEMCPY_OPERAND_TYPE_POINTER
-#define END_IS_POINTER 1
-
-// CUDA_MEMCPY3D_BATCH_OP, which headers before 12.8 lack.
-struct box_copy {
-    struct {
-        int type;
-        CUdeviceptr pointer;
-        size_t rest[3];
-    } ends[2];
-    size_t rest[4];
-};
 
 // The start of CUgraphNodeParams for a copy, which headers before 12.2 lack.
 struct node_parameters {
@@ -26,52 +13,23 @@ struct node_parameters {
 };
 
 #if CUDA_VERSION >= 12080
-_Static_assert(sizeof(struct box_copy) == sizeof(CUDA_MEMCPY3D_BATCH_OP) &&
-                   offsetof(struct box_copy, ends[1].pointer) == offsetof(CUDA_MEMCPY3D_BATCH_OP, dst.op) &&
-                   END_IS_POINTER == CU_MEMCPY_OPERAND_TYPE_POINTER &&
-                   offsetof(struct node_parameters, copy) == offsetof(CUgraphNodeParams, memcpy.copyParams),
+_Static_assert(offsetof(struct node_parameters, copy) == offsetof(CUgraphNodeParams, memcpy.copyParams),
                "as in cuda.h");
 #endif
 
-static void allow_boxes(const struct box_copy *boxes, size_t count, CUstream stream)
+static void allow_ends(const CUDA_MEMCPY3D *copy, const struct context *user)
 {
-    if (!copies_may_cross() || !boxes)
-        return;
-    const struct context *user = track_stream_context(stream);
-    for (size_t i = 0; i < 2 * count; i++)
-        if (boxes[i / 2].ends[i % 2].type == END_IS_POINTER)
-            peer_copy_allow(boxes[i / 2].ends[i % 2].pointer, user);
-}
-
-CUresult hook_copy_box(struct box_copy *box, unsigned long long flags, CUstream stream)
-{
-    allow_boxes(box, 1, stream);
-    return REAL(hook_copy_box)(box, flags, stream);
-}
-
-CUresult hook_copy_boxes(size_t count, struct box_copy *boxes, size_t *failed, unsigned long long flags,
-                         CUstream stream)
-{
-    allow_boxes(boxes, count, stream);
-    return REAL(hook_copy_boxes)(count, boxes, failed, flags, stream);
-}
-
-CUresult hook_copy_boxes_v2(size_t count, struct box_copy *boxes, unsigned long long flags, CUstream stream)
-{
-    allow_boxes(boxes, count, stream);
-    return REAL(hook_copy_boxes_v2)(count, boxes, flags, stream);
+    if (copy->srcMemoryType == CU_MEMORYTYPE_DEVICE || copy->srcMemoryType == CU_MEMORYTYPE_UNIFIED)
+        peer_copy_allow(copy->srcDevice, user);
+    if (copy->dstMemoryType == CU_MEMORYTYPE_DEVICE || copy->dstMemoryType == CU_MEMORYTYPE_UNIFIED)
+        peer_copy_allow(copy->dstDevice, user);
 }
 
 // With no context, the current one makes the copy.
 static void allow_copy(const CUDA_MEMCPY3D *copy, CUcontext context)
 {
-    if (!copies_may_cross() || !copy)
-        return;
-    const struct context *user = context ? contexts_find(context) : track_current_context();
-    if (copy->srcMemoryType == CU_MEMORYTYPE_DEVICE || copy->srcMemoryType == CU_MEMORYTYPE_UNIFIED)
-        peer_copy_allow(copy->srcDevice, user);
-    if (copy->dstMemoryType == CU_MEMORYTYPE_DEVICE || copy->dstMemoryType == CU_MEMORYTYPE_UNIFIED)
-        peer_copy_allow(copy->dstDevice, user);
+    if (copies_may_cross() && copy)
+        allow_ends(copy, context ? track_context(context) : track_current_context());
 }
 
 CUresult hook_add_copy_node(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
@@ -81,9 +39,13 @@ CUresult hook_add_copy_node(CUgraphNode *node, CUgraph graph, const CUgraphNode 
     return REAL(hook_add_copy_node)(node, graph, after, count, copy, context);
 }
 
+// The node keeps its context, which need not be current, and the driver does not tell which it is.
 CUresult hook_set_copy_node(CUgraphNode node, const CUDA_MEMCPY3D *copy)
 {
     allow_copy(copy, NULL);
+    FOR_EACH_CONTEXT (context)
+        if (copies_may_cross() && copy)
+            allow_ends(copy, context);
     return REAL(hook_set_copy_node)(node, copy);
 }
 
