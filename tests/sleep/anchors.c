@@ -124,7 +124,7 @@ static void a_handle_to_a_block_of_the_drivers_lasts_until_the_free(void)
     expect_all_to_leave();
 }
 
-static void an_exported_pool_lasts_until_it_is_destroyed(void)
+static CUmemoryPool exported_pool(void)
 {
     const CUmemPoolProps properties = {
         .allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .handleTypes = DESCRIPTOR, .location = first_device};
@@ -133,8 +133,27 @@ static void an_exported_pool_lasts_until_it_is_destroyed(void)
     CHECK(cuMemPoolCreate(&pool, &properties));
     CHECK(cuMemPoolExportToShareableHandle(&descriptor, pool, DESCRIPTOR, 0));
     close(descriptor);
+    return pool;
+}
+
+static void an_exported_pool_lasts_until_it_is_destroyed(void)
+{
+    CUmemoryPool pool = exported_pool();
     expect_context_to_stay();
     CHECK(cuMemPoolDestroy(pool));
+    expect_all_to_leave();
+}
+
+static void an_exported_pool_block_outlasts_its_pool(void)
+{
+    CUmemoryPool pool = exported_pool();
+    CUdeviceptr block;
+    CHECK(cuMemAllocFromPoolAsync(&block, 32 * MIB, pool, NULL));
+    CHECK(cuMemPoolExportPointer(&(CUmemPoolPtrExportData){{0}}, block));
+    CHECK(cuMemPoolDestroy(pool));
+    expect_to_stay(block);
+    CHECK(cuMemFreeAsync(block, NULL));
+    CHECK(cuCtxSynchronize());
     expect_all_to_leave();
 }
 
@@ -217,6 +236,7 @@ int main(int argc, char **argv)
         TEST_CASE(an_export_that_failed_is_none),
         TEST_CASE(a_handle_to_a_block_of_the_drivers_lasts_until_the_free),
         TEST_CASE(an_exported_pool_lasts_until_it_is_destroyed),
+        TEST_CASE(an_exported_pool_block_outlasts_its_pool),
         TEST_CASE(a_block_that_is_prepared_for_rdma_stays_whole),
         TEST_CASE(a_range_that_a_device_has_been_given_stays),
         TEST_CASE(a_binding_lasts_until_it_is_undone),

@@ -4,14 +4,16 @@
  * The ranks form a ring, in which each shares a mailbox with the one before it. A collective keeps its stream
  * waiting until every rank has launched it, and a step of many is launched before it is waited for.
  *
- * RANK_WAY says how they share it: by a `descriptor` (the default), a `fabric` handle or an `ipc` handle, or
- * as a `file` of host memory, as NCCL does between GPUs without a link.
+ * RANK_WAY says how they share it: by a `descriptor` (the default), a `fabric` handle or an `ipc` handle, in
+ * a `pool`, or as a `file` of host memory, as NCCL does between GPUs without a link.
  *
  * It answers each line of stdin:
  *   until N   runs steps until it has begun N, and gives the number that it has begun so far
  *   steps     gives the number that have ended
  *   check     waits for those that it was told to run, checks every byte, and gives that number
- *   leave     stops sharing memory */
+ *   hoard     exports memory that nobody imports
+ *   close     stops using the next rank's memory
+ *   leave     frees its own, after that */
 #include "sleeper.h"
 
 #include <pthread.h>
@@ -38,6 +40,7 @@ static struct {
     CUcontext context;
     CUstream stream;
     struct kernels kernels;
+    CUmemoryPool own_pool, next_pool;
     CUdeviceptr own_mailbox, next_mailbox, counter, blocks[MOST_BLOCKS];
     size_t block_count;
 } rank;
@@ -124,6 +127,29 @@ static void share_block(void)
     CHECK(cuIpcOpenMemHandle(&rank.next_mailbox, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
 }
 
+static void share_pool(void)
+{
+    const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .handleTypes = DESCRIPTOR,
+                                       .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    union {
+        CUmemPoolPtrExportData block;
+        CUipcMemHandle bytes;
+    } handle;
+    int descriptor;
+    CHECK(cuMemPoolCreate(&rank.own_pool, &properties));
+    CHECK(cuMemPoolExportToShareableHandle(&descriptor, rank.own_pool, DESCRIPTOR, 0));
+    /* Large enough to be movable in any other pool. */
+    CHECK(cuMemAllocFromPoolAsync(&rank.own_mailbox, 32 * MIB, rank.own_pool, rank.stream));
+    CHECK(cuStreamSynchronize(rank.stream));
+    use_as_own_mailbox(rank.own_mailbox);
+    CHECK(cuMemPoolExportPointer(&handle.block, rank.own_mailbox));
+    descriptor = pass_round(descriptor, &handle.bytes);
+    CHECK(cuMemPoolImportFromShareableHandle(&rank.next_pool, (void *)(intptr_t)descriptor, DESCRIPTOR, 0));
+    close(descriptor);
+    CHECK(cuMemPoolImportPointer(&rank.next_mailbox, rank.next_pool, &handle.block));
+}
+
 static CUdeviceptr register_file(int file)
 {
     CUdeviceptr address;
@@ -153,6 +179,8 @@ static void join_ring(void)
         share_files();
     else if (is_way("ipc"))
         share_block();
+    else if (is_way("pool"))
+        share_pool();
     else
         share_vmm(is_way("fabric") ? FABRIC : DESCRIPTOR);
 }
@@ -220,17 +248,25 @@ static void check(void)
     say("%u", steps.ended);
 }
 
-static void leave_ring(void)
+static void hoard(void)
+{
+    int descriptor;
+    CHECK(cuMemExportToShareableHandle(&descriptor, exportable_memory(DESCRIPTOR), DESCRIPTOR, 0));
+    say("ok");
+}
+
+static void let_go_of(CUdeviceptr mailbox, CUmemoryPool pool)
 {
     if (is_way("file")) {
-        CHECK(cuMemHostUnregister((void *)rank.next_mailbox));
-        CHECK(cuMemHostUnregister((void *)rank.own_mailbox));
+        CHECK(cuMemHostUnregister((void *)mailbox));
     } else if (is_way("ipc")) {
-        CHECK(cuIpcCloseMemHandle(rank.next_mailbox));
-        CHECK(cuMemFree(rank.own_mailbox));
+        CHECK(mailbox == rank.own_mailbox ? cuMemFree(mailbox) : cuIpcCloseMemHandle(mailbox));
+    } else if (is_way("pool")) {
+        CHECK(cuMemFreeAsync(mailbox, rank.stream));
+        CHECK(cuStreamSynchronize(rank.stream));
+        CHECK(cuMemPoolDestroy(pool));
     } else {
-        CHECK(cuMemUnmap(rank.next_mailbox, GRAIN));
-        CHECK(cuMemUnmap(rank.own_mailbox, GRAIN));
+        CHECK(cuMemUnmap(mailbox, GRAIN));
     }
     say("ok");
 }
@@ -257,8 +293,12 @@ int main(int argc, char **argv)
             say("%u", steps.ended);
         else if (strcmp(line, "check") == 0)
             check();
+        else if (strcmp(line, "hoard") == 0)
+            hoard();
+        else if (strcmp(line, "close") == 0)
+            let_go_of(rank.next_mailbox, rank.next_pool);
         else
-            leave_ring();
+            let_go_of(rank.own_mailbox, rank.own_pool);
     }
     return 0;
 }

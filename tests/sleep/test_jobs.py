@@ -4,11 +4,11 @@ import re
 
 import pytest
 from harness import GIB, MIB, wait_until
-from share.members import BLOCK, MODEL, unit_of
+from share.members import BLOCK, MODEL, settle, unit_of
 from sleep.ranks import setting, start_ring
 from sleep.sleepers import FAST
 
-WAYS = {way: FAST | {"RANK_WAY": way} for way in ("descriptor", "fabric", "ipc", "file")} | {
+WAYS = {way: FAST | {"RANK_WAY": way} for way in ("descriptor", "fabric", "ipc", "pool", "file")} | {
     "ipc of the driver's": {"RANK_WAY": "ipc"}
 }
 
@@ -21,10 +21,12 @@ def test_ranks_are_one_job_for_as_long_as_they_share_memory(lab, way):
     job.run_and_check(1)
     if FAST.items() <= WAYS[way].items():
         job.sleep()
+        assert not any(status["sleep"]["checkpointed"] for status in job.statuses())
     else:
         assert "is shared with another process" in lab.vacate("sleep", job.name, status=1).stderr
     job.run_and_check(1)
 
+    job.ask("close")
     job.ask("leave")
     wait_until(lambda: not any(status["job"] for status in job.statuses()), "the end of the job")
     for rank in job.ranks:
@@ -32,6 +34,19 @@ def test_ranks_are_one_job_for_as_long_as_they_share_memory(lab, way):
     assert all(status["sleep"]["checkpointed"] for status in job.statuses())
     other.ranks.pop(0).kill()
     wait_until(lambda: not other.statuses()[0]["job"], "the last rank to be alone")
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_job_ends_with_its_last_import_whatever_else_is_shared(lab, way):
+    """As when a trainer has sent its weights to a server, and each has ranks of its own."""
+    job = start_ring(lab, 2, BLOCK, WAYS[way])
+    name = job.await_being_one()
+    job.ask("hoard")
+    job.ranks[0].ask("close")
+    settle()
+    assert job.await_being_one() == name
+    job.ranks[1].ask("close")
+    wait_until(lambda: not any(status["job"] for status in job.statuses()), "the end of the job")
 
 
 @pytest.mark.sim_only

@@ -1,8 +1,10 @@
 // Random operations on the ledger and on a plain model of it. LEDGER_SEED picks another sequence.
 #include "base/options.h"
+#include "gate/worker_wakeup.h"
 #include "ledger/blocks.h"
 #include "ledger/contexts.h"
 #include "ledger/record.h"
+#include "ledger/ties.h"
 #include "ledger/vmm.h"
 #include "unit.h"
 
@@ -255,8 +257,30 @@ UNIT_TEST(the_ledger_agrees_with_the_model)
         unlink(record_path());
 }
 
+// There is no worker here.
+void worker_wakeup_send(void)
+{
+}
+
+UNIT_TEST(a_tie_gives_its_place_up_with_its_last_import)
+{
+    for (uint64_t tie = 1; tie <= TIES_OF_A_SIDE; tie++)
+        assert_int_equal(ties_add(AS_IMPORTER, tie), tie);
+    assert_int_equal(ties_add(AS_IMPORTER, 1), 1);
+    ties_end_import(1);
+    assert_int_equal(ties_add(AS_IMPORTER, 99), 0);
+    ties_end_import(1);
+    assert_int_equal(ties_add(AS_IMPORTER, 99), 99);
+    for (uint64_t tie = 2; tie <= TIES_OF_A_SIDE; tie++)
+        ties_end_import(tie);
+    struct ties left = ties_get();
+    assert_int_equal(left.of[AS_IMPORTER][0], 99);
+    assert_int_equal(left.of[AS_IMPORTER][1], 0);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_ledger_agrees_with_the_model)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_tie_gives_its_place_up_with_its_last_import),
+                                       cmocka_unit_test(the_ledger_agrees_with_the_model)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,11 +4,15 @@
 
 #include <cuda.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 // For any thread. Each returns false if it can't be noted, and no sleep is safe then.
 bool ipc_anchor_range(CUdeviceptr address, size_t size);
-bool ipc_anchor_pool(CUmemoryPool pool);
+// For those of the driver's own. The tie is that of an import, or 0, and ends with the anchor.
+bool ipc_anchor_block(CUdeviceptr address, uint64_t tie);
+bool ipc_anchor_pool(CUmemoryPool pool, uint64_t tie);
 
+void ipc_forget_block_if_ended(CUdeviceptr address);
 void ipc_forget_pool(CUmemoryPool pool);
 
 // Whether any memory or event is shared, in this way or another. For the worker.

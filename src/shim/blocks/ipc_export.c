@@ -5,10 +5,10 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "blocks/backing.h"
-#include "blocks/ipc_ties.h"
 #include "blocks/ipc_wire.h"
 #include "driver/driver.h"
 #include "gate/gate.h"
+#include "ledger/ties.h"
 
 #include <poll.h>
 #include <search.h>
@@ -73,7 +73,7 @@ static CUresult anchor(const struct movable_block *block)
     bool exists = movable_anchor(block->mapping.address, block->mapping_id, 1);
     __atomic_fetch_add(&exporter.open_count, exists, __ATOMIC_RELEASE);
     exporter.guard->release();
-    ipc_tie_by_handle(AS_EXPORTER, &exporter.name, sizeof exporter.name);
+    ties_add(AS_EXPORTER, exporter.name);
     return exists ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
 

@@ -5,7 +5,7 @@
 #include "base/lock.h"
 #include "blocks/companions.h"
 #include "blocks/ipc_connection.h"
-#include "blocks/ipc_ties.h"
+#include "ledger/ties.h"
 #include "ledger/vmm.h"
 
 #include <search.h>
@@ -24,7 +24,7 @@
 struct import {
     struct ipc_handle handle;
     CUcontext context;
-    uint64_t id;
+    uint64_t id, tie;
     struct address_range mapping;
     size_t mapped;
     unsigned references;
@@ -138,6 +138,7 @@ static bool put_in(struct import *import)
     }
     LIST_INSERT_HEAD(&imports.all, import, link);
     __atomic_fetch_add(&imports.count, 1, __ATOMIC_RELEASE);
+    import->tie = ties_add(AS_IMPORTER, import->handle.exporter);
     return true;
 }
 
@@ -146,6 +147,7 @@ static void take_out(struct import *import)
     tdelete(import, &imports.by_handle, compare_handles);
     tdelete(import, &imports.by_address, compare_mappings);
     LIST_REMOVE(import, link);
+    ties_end_import(import->tie);
     __atomic_fetch_sub(&imports.count, 1, __ATOMIC_RELEASE);
 }
 
@@ -181,10 +183,8 @@ CUresult ipc_import(const CUipcMemHandle *handle, const struct context *context,
     CUresult result = import ? CUDA_SUCCESS : connect_and_map(fresh, context->device);
     if (!import && !result && !(import = refer_to(fresh, context)))
         result = CUDA_ERROR_OUT_OF_MEMORY;
-    if (import) {
+    if (import)
         *address = block_address(import);
-        ipc_tie_by_handle(AS_IMPORTER, &fresh->handle.exporter, sizeof fresh->handle.exporter);
-    }
     if (import != fresh)
         discard(fresh);
     return result;

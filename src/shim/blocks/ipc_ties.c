@@ -1,7 +1,5 @@
 #include "blocks/ipc_ties.h"
 
-#include "base/lock.h"
-#include "gate/worker_wakeup.h"
 #include "ledger/record.h"
 #include "stacks/hash.h"
 
@@ -9,55 +7,44 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-static PER_PROCESS struct {
-    pthread_mutex_t lock;
-    struct ipc_ties ties;
-} ours;
+// Headers before 12.3 lack fabric handles.
+enum {
+    HANDLE_TYPE_FABRIC = 8,
+    FABRIC_HANDLE_SIZE = 64
+};
 
-static void add(enum tie_side side, uint64_t tie)
+uint64_t ipc_tie_of_handle(const void *handle, size_t size)
 {
-    lock_take(&ours.lock, LOCK_LEAF);
-    uint64_t *place = ours.ties.of[side], *end = place + TIES_OF_A_SIDE;
-    while (place < end && *place && *place != tie)
-        place++;
-    bool is_new = place < end && !*place;
-    if (is_new)
-        *place = tie;
-    ours.ties.serial++;
-    lock_release(&ours.lock, LOCK_LEAF);
-    if (is_new)
-        worker_wakeup_send();
+    return hash_bytes(handle, size);
 }
 
-void ipc_tie_by_handle(enum tie_side side, const void *handle, size_t size)
-{
-    add(side, hash_bytes(handle, size));
-}
-
-// The owner of an open file goes with it to other processes, and has no effect without O_ASYNC.
-void ipc_tie_by_descriptor(enum tie_side side, int descriptor)
+// A descriptor has nothing to compare, so the exporter signs it. The owner of an open file goes with it to
+// other processes, and has no effect without O_ASYNC.
+static uint64_t tie_of_descriptor(enum tie_side side, int descriptor)
 {
     int saved_errno = errno;
     if (side == AS_EXPORTER)
         fcntl(descriptor, F_SETOWN, getpid());
     pid_t exporter = fcntl(descriptor, F_GETOWN);
-    if (exporter > 0)
-        add(side, record.header->pid_namespace << 32 | (uint32_t)exporter);
     errno = saved_errno;
+    return exporter > 0 ? record.header->pid_namespace << 32 | (uint32_t)exporter : 0;
 }
 
-struct ipc_ties ipc_ties_get(void)
+static uint64_t tie_of_fabric(const void *handle, CUmemAllocationHandleType type)
 {
-    lock_take(&ours.lock, LOCK_LEAF);
-    struct ipc_ties ties = ours.ties;
-    lock_release(&ours.lock, LOCK_LEAF);
-    return ties;
+    return (int)type == HANDLE_TYPE_FABRIC ? hash_bytes(handle, FABRIC_HANDLE_SIZE) : 0;
 }
 
-void ipc_ties_clear(uint64_t serial)
+uint64_t ipc_tie_of_export(const void *exported, CUmemAllocationHandleType type)
 {
-    lock_take(&ours.lock, LOCK_LEAF);
-    if (ours.ties.serial == serial)
-        ours.ties = (struct ipc_ties){.serial = serial};
-    lock_release(&ours.lock, LOCK_LEAF);
+    return type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+               ? tie_of_descriptor(AS_EXPORTER, *(const int *)exported)
+               : tie_of_fabric(exported, type);
+}
+
+uint64_t ipc_tie_of_import(const void *source, CUmemAllocationHandleType type)
+{
+    return type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+               ? tie_of_descriptor(AS_IMPORTER, (int)(intptr_t)source)
+               : tie_of_fabric(source, type);
 }

@@ -1,29 +1,13 @@
-// What shows that this process shares memory with another: both have the same tie. For any thread.
+// The ties that stand for handles. 0 is none.
 #pragma once
 
+#include "ledger/ties.h"
+
+#include <cuda.h>
 #include <stddef.h>
-#include <stdint.h>
 
-// Only the first ties of each side are kept. Ranks open each other's first handles first, so those match.
-enum {
-    TIES_OF_A_SIDE = 16
-};
+uint64_t ipc_tie_of_handle(const void *handle, size_t size);
 
-enum tie_side {
-    AS_EXPORTER,
-    AS_IMPORTER,
-};
-
-// Call these after the memory has been noted as shared.
-void ipc_tie_by_handle(enum tie_side side, const void *handle, size_t size);
-// A descriptor has nothing to compare, so the exporter signs it.
-void ipc_tie_by_descriptor(enum tie_side side, int descriptor);
-
-struct ipc_ties {
-    uint64_t serial;                // changes with each call above
-    uint64_t of[2][TIES_OF_A_SIDE]; // by side; 0 for none
-};
-
-struct ipc_ties ipc_ties_get(void);
-// Unless the serial has changed.
-void ipc_ties_clear(uint64_t serial);
+// For the shareable handle of VMM memory or of a pool, given as the driver's export and import take it.
+uint64_t ipc_tie_of_export(const void *exported, CUmemAllocationHandleType type);
+uint64_t ipc_tie_of_import(const void *source, CUmemAllocationHandleType type);

@@ -42,12 +42,6 @@ static void forbid_sleep_unless(bool is_noted)
         gate_note_sharing();
 }
 
-static void note_drivers_block(enum tie_side side, CUdeviceptr address, const void *handle, size_t size)
-{
-    forbid_sleep_unless(ipc_anchor_range(address, 1));
-    ipc_tie_by_handle(side, handle, size);
-}
-
 // We see when a movable block is open elsewhere, but not when one of the driver's is.
 CUresult hook_get_ipc_handle(CUipcMemHandle *handle, CUdeviceptr pointer)
 {
@@ -55,8 +49,9 @@ CUresult hook_get_ipc_handle(CUipcMemHandle *handle, CUdeviceptr pointer)
     if (block.address && handle)
         return ipc_export(&block, &awake_guard, handle);
     CUresult result = REAL(hook_get_ipc_handle)(handle, pointer);
+    forbid_sleep_unless(result || ipc_anchor_range(pointer, 1));
     if (!result)
-        note_drivers_block(AS_EXPORTER, pointer, handle, sizeof *handle);
+        ties_add(AS_EXPORTER, ipc_tie_of_handle(handle, sizeof *handle));
     return result;
 }
 
@@ -65,7 +60,7 @@ CUresult hook_open_ipc_handle(CUdeviceptr *address, CUipcMemHandle handle, unsig
     if (!address || !ipc_is_movable_handle(&handle)) {
         CUresult result = REAL(hook_open_ipc_handle)(address, handle, flags);
         if (!result && address)
-            note_drivers_block(AS_IMPORTER, *address, &handle, sizeof handle);
+            forbid_sleep_unless(ipc_anchor_block(*address, ipc_tie_of_handle(&handle, sizeof handle)));
         return result;
     }
     const struct context *context = track_current_context();
@@ -83,6 +78,7 @@ CUresult hook_close_ipc_handle(CUdeviceptr address)
     CUresult result =
         ipc_import_find(address).address ? ipc_import_close(address) : REAL(hook_close_ipc_handle)(address);
     frees_end_wait();
+    ipc_forget_block_if_ended(address);
     return result;
 }
 
@@ -106,7 +102,9 @@ CUresult hook_export_pool(void *exported, CUmemoryPool pool, CUmemAllocationHand
                           unsigned long long flags)
 {
     CUresult result = REAL(hook_export_pool)(exported, pool, type, flags);
-    forbid_sleep_unless(result || ipc_anchor_pool(pool));
+    forbid_sleep_unless(result || ipc_anchor_pool(pool, 0));
+    if (!result)
+        ties_add(AS_EXPORTER, ipc_tie_of_export(exported, type));
     return result;
 }
 
@@ -114,7 +112,7 @@ CUresult hook_import_pool(CUmemoryPool *pool, void *source, CUmemAllocationHandl
                           unsigned long long flags)
 {
     CUresult result = REAL(hook_import_pool)(pool, source, type, flags);
-    forbid_sleep_unless(result || ipc_anchor_pool(*pool));
+    forbid_sleep_unless(result || ipc_anchor_pool(*pool, ipc_tie_of_import(source, type)));
     return result;
 }
 
@@ -122,16 +120,14 @@ CUresult hook_import_pool(CUmemoryPool *pool, void *source, CUmemAllocationHandl
 CUresult hook_export_pool_block(CUmemPoolPtrExportData *data, CUdeviceptr address)
 {
     CUresult result = REAL(hook_export_pool_block)(data, address);
-    if (!result)
-        note_drivers_block(AS_EXPORTER, address, data, sizeof *data);
+    forbid_sleep_unless(result || ipc_anchor_block(address, 0));
     return result;
 }
 
 CUresult hook_import_pool_block(CUdeviceptr *address, CUmemoryPool pool, CUmemPoolPtrExportData *data)
 {
     CUresult result = REAL(hook_import_pool_block)(address, pool, data);
-    if (!result)
-        note_drivers_block(AS_IMPORTER, *address, data, sizeof *data);
+    forbid_sleep_unless(result || ipc_anchor_block(*address, 0));
     return result;
 }
 

@@ -12,12 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-// Headers before 12.3 lack fabric handles.
-enum {
-    HANDLE_TYPE_FABRIC = 8,
-    FABRIC_HANDLE_SIZE = 64
-};
-
 // The driver refuses these calls on its own blocks, and frameworks try them to tell those from VMM memory.
 static bool is_our_block(CUdeviceptr address)
 {
@@ -87,31 +81,28 @@ CUresult hook_vmm_create(vmm_handle *handle, size_t size, const CUmemAllocationP
 }
 
 // For handles to memory that is not ours: imports, and multicast groups.
-static CUresult add_shared(CUresult result, vmm_handle *handle)
+static CUresult add_shared(vmm_handle *handle, uint64_t tie)
 {
-    if (result)
-        return result;
     vmm_lock();
     struct vmm_allocation *allocation = add_or_release(handle, 0);
-    if (allocation)
+    if (allocation) {
         vmm_share(allocation, NULL);
+        allocation->tie = ties_add(AS_IMPORTER, tie);
+    }
     vmm_unlock();
     return allocation ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult hook_vmm_create_group(vmm_handle *group, const void *properties)
 {
-    return add_shared(REAL(hook_vmm_create_group)(group, properties), group);
+    CUresult result = REAL(hook_vmm_create_group)(group, properties);
+    return result ? result : add_shared(group, 0);
 }
 
 CUresult hook_vmm_import(vmm_handle *handle, void *source, CUmemAllocationHandleType type)
 {
-    CUresult result = add_shared(REAL(hook_vmm_import)(handle, source, type), handle);
-    if (!result && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
-        ipc_tie_by_descriptor(AS_IMPORTER, (int)(intptr_t)source);
-    else if (!result && (int)type == HANDLE_TYPE_FABRIC)
-        ipc_tie_by_handle(AS_IMPORTER, source, FABRIC_HANDLE_SIZE);
-    return result;
+    CUresult result = REAL(hook_vmm_import)(handle, source, type);
+    return result ? result : add_shared(handle, ipc_tie_of_import(source, type));
 }
 
 CUresult hook_vmm_export(void *exported, vmm_handle handle, CUmemAllocationHandleType type,
@@ -125,10 +116,8 @@ CUresult hook_vmm_export(void *exported, vmm_handle handle, CUmemAllocationHandl
     vmm_unlock();
     if (!result && !allocation)
         gate_note_sharing();
-    if (!result && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
-        ipc_tie_by_descriptor(AS_EXPORTER, *(int *)exported);
-    else if (!result && (int)type == HANDLE_TYPE_FABRIC)
-        ipc_tie_by_handle(AS_EXPORTER, exported, FABRIC_HANDLE_SIZE);
+    if (!result)
+        ties_add(AS_EXPORTER, ipc_tie_of_export(exported, type));
     return result;
 }
 

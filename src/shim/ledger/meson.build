@@ -5,6 +5,7 @@ ledger_sources = files(
   'record.c',
   'tallies.c',
   'threads.c',
+  'ties.c',
   'timeline.c',
   'vmm.c',
 )

@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/process.h"
 #include "ledger/blocks.h"
+#include "ledger/ties.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -170,6 +171,7 @@ static void remove_if_unused(struct vmm_allocation *allocation)
     recount(allocation);
     if (allocation->references || allocation->mappings)
         return;
+    ties_end_import(allocation->tie);
     set_shared(allocation, false);
     blocks_drop(&(struct record_block){.kind = BLOCK_VMM, .address = allocation->serial});
     *(allocation->previous ? &allocation->previous->next : &vmm.first) = allocation->next;

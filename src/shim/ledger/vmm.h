@@ -47,6 +47,7 @@ struct vmm_allocation {
     bool is_discarded; // and so it never came back: the driver has neither its handle nor its mappings
     bool is_shared;    // another process or a device may be using it, which is one of its anchors
     struct vmm_binding binding; // if that is the only reason
+    uint64_t tie;               // of an import
     struct vmm_mapping *mappings;
     struct vmm_allocation *previous, *next;
 

@@ -4,8 +4,8 @@
 #include "base/process.h"
 #include "base/units.h"
 #include "blocks/ipc_anchors.h"
-#include "blocks/ipc_ties.h"
 #include "ledger/record.h"
+#include "ledger/ties.h"
 #include "room/notices.h"
 #include "sleep/job_files.h"
 
@@ -78,7 +78,7 @@ uint64_t job_attend(void)
 {
     struct rank_note *own = &entries_own()->body.rank;
     bool shares_files = job_files_tie();
-    struct ipc_ties ties = ipc_ties_get();
+    struct ties ties = ties_get();
     bool is_tied = ties.of[AS_EXPORTER][0] || ties.of[AS_IMPORTER][0];
     if (!is_tied && !has_ties(own))
         return NEVER;
@@ -86,8 +86,8 @@ uint64_t job_attend(void)
         return SHORTEST_INTERVAL;
     last_look = clock_now();
     if (!shares_files && !ipc_anything_is_shared())
-        ipc_ties_clear(ties.serial);
-    ties = ipc_ties_get();
+        ties_clear(ties.serial);
+    ties = ties_get();
     if (memcmp(own->ties, ties.of, sizeof ties.of) != 0) {
         memcpy(own->ties, ties.of, sizeof ties.of);
         entries_publish();

@@ -14,6 +14,8 @@
 #define LEAST_INTERVAL (500 * MILLISECOND)
 
 static PER_PROCESS struct {
+    uint64_t ties[TIES_OF_A_SIDE];
+    size_t tie_count;
     uint64_t read_at;
     uint32_t blocks_then;
     bool exist;
@@ -27,7 +29,9 @@ static bool tie_if_registered(const char *mapping)
         return false;
     // The name is random. Once the file is removed, a remark follows it.
     const char *name = path + strlen(PREFIX);
-    ipc_tie_by_handle(AS_IMPORTER, name, strcspn(name, " \n"));
+    uint64_t tie = ipc_tie_of_handle(name, strcspn(name, " \n"));
+    if (files.tie_count < TIES_OF_A_SIDE && ties_add(AS_IMPORTER, tie))
+        files.ties[files.tie_count++] = tie;
     return true;
 }
 
@@ -42,6 +46,8 @@ bool job_files_tie(void)
         return files.exist;
     files.blocks_then = blocks;
     files.exist = false;
+    while (files.tie_count)
+        ties_end_import(files.ties[--files.tie_count]);
     char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, mappings) > 0;)
         files.exist |= tie_if_registered(line);

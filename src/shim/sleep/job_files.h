@@ -4,5 +4,5 @@
 
 #include <stdbool.h>
 
-// Adds a tie for each such file, if registered memory has changed. Returns whether there are any.
+// Keeps a tie for each such file, once registered memory has changed. Returns whether there are any.
 bool job_files_tie(void);

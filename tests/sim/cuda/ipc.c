@@ -1,4 +1,4 @@
-/* Plain blocks in other processes. A handle names System V memory, which like the driver's takes no
+/* Plain and pool blocks in other processes. A handle names System V memory, which like the driver's takes no
  * descriptor. */
 #include "memory.h"
 
@@ -42,13 +42,9 @@ static int move_into_segment(struct range pages)
     return segment;
 }
 
-API(cuIpcGetMemHandle, CUipcMemHandle *handle, CUdeviceptr address)
+static void export_block(const struct block *block, size_t unit, void *handle)
 {
-    ENTER(NEEDS_CONTEXT);
-    const struct block *block = block_around(address);
-    REQUIRE(block && block->kind == PLAIN_BLOCK, INVALID_VALUE);
     const struct range pages = mapping_of(block);
-    const size_t unit = block->range.size > PAGE_BYTES / 2 ? pages.size : PAGE_BYTES;
     struct exported exported = {.magic = HANDLE_MAGIC,
                                 .pid = getpid(),
                                 .segment_size = unit,
@@ -60,17 +56,33 @@ API(cuIpcGetMemHandle, CUipcMemHandle *handle, CUdeviceptr address)
             *segment = move_into_segment((struct range){start, unit}) + 1;
         exported.segments[exported.segment_count++] = *segment - 1;
     }
-    memset(handle, 0, sizeof *handle);
-    memcpy(handle->reserved, &exported, sizeof exported);
+    memcpy(memset(handle, 0, CU_IPC_HANDLE_SIZE), &exported, sizeof exported);
+}
+
+API(cuIpcGetMemHandle, CUipcMemHandle *handle, CUdeviceptr address)
+{
+    ENTER(NEEDS_CONTEXT);
+    const struct block *block = block_around(address);
+    REQUIRE(block && block->kind == PLAIN_BLOCK, INVALID_VALUE);
+    export_block(block, block->range.size > PAGE_BYTES / 2 ? mapping_of(block).size : PAGE_BYTES, handle);
     return CUDA_SUCCESS;
 }
 
-API(cuIpcOpenMemHandle_v2, CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
+API(cuMemPoolExportPointer, CUmemPoolPtrExportData *data, CUdeviceptr address)
 {
-    ENTER(NEEDS_CONTEXT);
-    (void)flags;
+    ENTER(0);
+    const struct block *block = block_at(address);
+    const struct pool *pool = block && block->kind == POOL_BLOCK ? handle_object(POOL, block->pool) : NULL;
+    REQUIRE(pool && pool->exportable, INVALID_VALUE);
+    REQUIRE(block->range.size <= POOL_CHUNK_BYTES, NOT_SUPPORTED);
+    export_block(block, POOL_CHUNK_BYTES, data);
+    return CUDA_SUCCESS;
+}
+
+static CUresult import_block(CUdeviceptr *address, const void *handle)
+{
     struct exported exported;
-    memcpy(&exported, handle.reserved, sizeof exported);
+    memcpy(&exported, handle, sizeof exported);
     REQUIRE(exported.magic == HANDLE_MAGIC, INVALID_HANDLE);
     REQUIRE(exported.pid != getpid(), INVALID_CONTEXT);
     const size_t size = exported.segment_count * exported.segment_size;
@@ -86,6 +98,20 @@ API(cuIpcOpenMemHandle_v2, CUdeviceptr *address, CUipcMemHandle handle, unsigned
     *address = view.start + exported.offset;
     block_new(IMPORTED_BLOCK, *address, exported.size, current_context()->device)->view = view;
     return CUDA_SUCCESS;
+}
+
+API(cuIpcOpenMemHandle_v2, CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)
+{
+    ENTER(NEEDS_CONTEXT);
+    (void)flags;
+    return import_block(address, &handle);
+}
+
+API(cuMemPoolImportPointer, CUdeviceptr *address, CUmemoryPool pool, CUmemPoolPtrExportData *data)
+{
+    ENTER(NEEDS_CONTEXT);
+    REQUIRE(handle_object(POOL, pool), INVALID_VALUE);
+    return import_block(address, data);
 }
 
 API(cuIpcCloseMemHandle, CUdeviceptr address)

@@ -1,6 +1,7 @@
 /* Memory pools and stream-ordered allocation. */
 #include "memory.h"
 
+#include <fcntl.h>
 #include <sys/eventfd.h>
 
 static struct pool *pool_new(int device)
@@ -156,6 +157,16 @@ API(cuMemPoolExportToShareableHandle, void *descriptor, CUmemoryPool handle, CUm
     return CUDA_SUCCESS;
 }
 
+API(cuMemPoolImportFromShareableHandle, CUmemoryPool *handle, void *descriptor,
+    CUmemAllocationHandleType type, unsigned long long flags)
+{
+    ENTER(0);
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !flags, INVALID_VALUE);
+    REQUIRE(fcntl((int)(intptr_t)descriptor, F_GETFD) >= 0, INVALID_VALUE);
+    *handle = pool_new(0)->handle;
+    return CUDA_SUCCESS;
+}
+
 static CUresult allocate_in_order(CUdeviceptr *pointer, size_t size, struct pool *pool, struct stream *stream)
 {
     REQUIRE(pointer, INVALID_VALUE);
@@ -223,6 +234,8 @@ STREAM_API(cuMemFreeAsync, _ptsz, (pointer, handle), CUdeviceptr pointer, CUstre
     case PLAIN_BLOCK:
         free_plain_in_order(block, stream);
         return CUDA_SUCCESS;
+    case IMPORTED_BLOCK:
+        return free_plain(block);
     case MANAGED_BLOCK:
         return CUDA_ERROR_NOT_SUPPORTED;
     default:
