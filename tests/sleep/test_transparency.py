@@ -80,3 +80,12 @@ def test_idle_sleep_is_fast_in_a_process_that_sees_one_gpu(lab, env, is_fast):
     assert (status_of(lab, server.pid)["sleep"]["moved_bytes"] >= 13 * MIB) == is_fast
     work(server)
     assert not logged(server, "warning")
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize(("devices", "fast", "moves"), [(1, "no", True), (2, "no", False), (2, "yes", True)])
+def test_own_mappings_move_with_several_gpus_only_under_fast_sleep(lab, devices, fast, moves):
+    server = start_server(lab, KEEP | {"SIM_DEVICES": devices, "VACATE_FAST_SLEEP": fast})
+    lab.vacate("sleep", server.pid, status=0 if moves else 1)
+    assert bool(status_of(lab, server.pid)["sleep"]["moved_bytes"]) == moves
+    work(server)

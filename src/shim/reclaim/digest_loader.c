@@ -119,8 +119,9 @@ static uint64_t load_when_quiet(uint64_t patience)
 
 static bool is_wanted(void)
 {
-    bool sleeps_move = options.fast_sleep || options.sleep_context == SLEEP_CONTEXT_KEEP ||
-                       options.host_cache || *options.sleep_dir;
+    bool expects_moves =
+        options.sleep_context == SLEEP_CONTEXT_KEEP || options.host_cache || *options.sleep_dir;
+    bool sleeps_move = options.fast_sleep || (expects_moves && driver.visible_devices == 1);
     return sleeps_move && options.mode == MODE_ON && has_ended_within(0) && any_lacks_kernels();
 }
 

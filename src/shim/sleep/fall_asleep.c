@@ -147,7 +147,9 @@ static struct result leave_gpu(const struct sleep_request *request, bool has_hel
     if (!contexts_stay && !sees_free_memory)
         contexts_stay = REASON_NO_HELPER;
     uint64_t wanted[RECORD_MAX_DEVICES] = {0};
-    for (int device = 0; (options.fast_sleep || contexts_stay) && device < RECORD_MAX_DEVICES; device++)
+    // With several GPUs moving has only been simulated, so there it must be asked for.
+    bool moves = options.fast_sleep || (contexts_stay && driver.visible_devices == 1);
+    for (int device = 0; moves && device < RECORD_MAX_DEVICES; device++)
         wanted[device] = request->bytes ? request->bytes[device] : UINT64_MAX;
     struct mover_plan plan;
     struct result result = mover_plan_devices(wanted, !contexts_stay, &plan);
