@@ -124,5 +124,6 @@ class Crowd:
             f"the longest wait was {longest:.1f} s"
         )
         assert not SANITIZER_REPORT.search(log), log[SANITIZER_REPORT.search(log).start() :][:12000]
-        assert not re.findall(".*warning.*", log)
+        warning = re.search(".*warning.*", log)
+        assert not warning, log[max(warning.start() - 4000, 0) : warning.end() + 1000]
         return log

@@ -184,6 +184,9 @@ def test_two_busy_jobs_take_turns_on_two_gpus(lab):
             rounds * PATIENCE,
             interval=0.2,
         )
+    # Or the one would have to end its step in the other's short turns.
     for job in (first, second):
-        job.await_step()
-        job.run_and_check()
+        job.ask(f"until {max(map(int, job.ask('until 0')))}")
+    for job in (first, second):
+        job.run_and_check(1)
+        assert not any("can't give it up" in rank.stderr for rank in job.ranks)

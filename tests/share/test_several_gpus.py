@@ -3,11 +3,13 @@
 import signal
 
 import pytest
+from harness import wait_until
 from share.members import (
     CONTEXT_MIB,
     EXCESS,
     MODEL,
     NEVER,
+    PATIENCE,
     ROOM_FOR_ONE,
     Member,
     check_and_finish,
@@ -151,12 +153,11 @@ def test_two_that_each_hold_one_gpu_and_want_the_other_both_get_on(lab):
         member.send(member.taking(MODEL))
     for member in members:
         member.expect()
-        member.do("busy 2 0 train")
-    for member in members * 3:
-        member.await_step()
+        member.do("busy 2")
+    for member in members:
+        wait_until(lambda member=member: wakes(member) >= 2, "two turns", 2 * PATIENCE, interval=0.2)
     for member in members:
         member.ask("rest")
-        assert wakes(member)
     check_and_finish(*members)
 
 

@@ -241,6 +241,7 @@ UNIT_TEST(figures_are_doubted_for_a_limited_time)
     need(8 * GIB, PRIORITY_NORMAL);
     add_idle(GIB, PRIORITY_NORMAL);
     assert_int_equal(step(SHARE_DOUBTING).kind, STEP_WAIT);
+    assert_int_equal(step(SHARE_DOUBTING).reason, REASON_REST_OF_ROOM);
     pass_time(3 * SECOND, true);
     assert_int_equal(step(SHARE_BLOCKED).kind, STEP_REFUSE);
 }

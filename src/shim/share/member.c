@@ -301,7 +301,8 @@ struct member_action member_step(struct member *member, const struct member_need
     // What appears while a context is leaving may be the room that its checkpoint needs.
     if (has_room || (state == SHARE_GATHERING && !asks_for_context(own)))
         memcpy(action.bytes, joint.bytes, sizeof action.bytes);
-    action.reason = choice->reason;
+    // Nobody is blamed on figures that may be out of date.
+    action.reason = state == SHARE_DOUBTING ? REASON_REST_OF_ROOM : choice->reason;
     action.device = joint.device;
     action.subject = choice->member;
     return action;

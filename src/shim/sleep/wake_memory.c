@@ -163,6 +163,19 @@ uint64_t wake_memory_published_need(int device)
     return ATOMIC_GET(wake.published_need[device]);
 }
 
+static void publish_on(struct entry_body *own, int slot, const struct gpu *gpu)
+{
+    uint64_t held =
+        sleep_context_place() == CONTEXTS_CHECKPOINTED ? 0 : subtract_or_zero(gpu->size, absent_from(gpu));
+    // What has come back can leave again. Until the next figures it would seem to be beyond anyone's reach.
+    uint64_t returned = subtract_or_zero(held, own->held[slot]);
+    own->offers[slot].can_move += returned;
+    own->offers[slot].can_give += returned;
+    own->held[slot] = held;
+    // Another rank may ask for what we want, and would ask again for what has come back.
+    own->wanted[slot] = smaller(own->wanted[slot], needed_on(gpu));
+}
+
 void wake_memory_publish(void)
 {
     struct entry *own = entries_own();
@@ -171,12 +184,8 @@ void wake_memory_publish(void)
         ATOMIC_SET(wake.published_need[device], wake_memory_needed_on(device));
         if (!gpu->awake.known)
             continue;
-        // Another rank may ask for what we want, and would ask again for what has come back.
-        own->body.wanted[GPU_SLOT(device)] = smaller(own->body.wanted[GPU_SLOT(device)], needed_on(gpu));
+        publish_on(&own->body, GPU_SLOT(device), gpu);
         own->head.resources[GPU_SLOT(device)].id = gpu->id;
-        own->body.held[GPU_SLOT(device)] = sleep_context_place() == CONTEXTS_CHECKPOINTED
-                                               ? 0
-                                               : subtract_or_zero(gpu->size, absent_from(gpu));
     }
     RECORD_SET(record.header->sleep_detail.wake_bytes, wake_memory_needed());
     entries_publish();
