@@ -151,6 +151,8 @@ def test_an_allocation_behind_a_restore_that_cannot_ask_gives_up(lab):
     runner.do("take 128 1 plain")
     hold.release()
     restorer.await_reason("middle of its restore")
+    # An idle member hears of a reservation when it turns busy.
+    runner.make_busy().ask("rest")
     assert runner.ask("take 16 16 vmm") == "out of memory"
     assert "whose restore is waiting too" in runner.warnings()[0]
     runner.process.finish()

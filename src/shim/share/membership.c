@@ -254,9 +254,10 @@ uint64_t membership_attend(void)
     ATOMIC_SET(membership.job, entries_own()->body.job);
     figures_update();
     ATOMIC_SET(membership.returnable, figures_returnable());
-    // An idle member gets no notice of reservations.
+    // An idle member gets no notice of reservations, and the loading of our kernels may come next.
     bool is_idle = entries_own()->body.idle_since;
-    membership.has_work_left |= membership.was_idle && !is_idle;
+    if (membership.was_idle && !is_idle)
+        look(false);
     membership.was_idle = is_idle;
     return membership.has_work_left       ? 2 * MILLISECOND
            : sleep_phase() == PHASE_AWAKE ? UPDATE_INTERVAL
