@@ -63,6 +63,7 @@ bool entry_decode(const char *bytes, size_t size, struct entry *entry)
         limit(&entry->head.resources[slot].reserved);
         limit(&entry->body.wanted[slot]);
         limit(&entry->body.held[slot]);
+        limit(&entry->body.lacks[slot]);
         limit(&entry->body.offers[slot].can_trim);
         limit(&entry->body.offers[slot].can_move);
         limit(&entry->body.offers[slot].can_give);
@@ -87,7 +88,7 @@ bool entry_is_silent(const struct entry *entry, uint64_t now)
     return (now > heard ? now - heard : heard - now) > SILENCE_LIMIT;
 }
 
-static bool has_reserved_gpu(const struct entry *entry)
+bool entry_has_reserved_gpu(const struct entry *entry)
 {
     for (int device = 0; device < ENTRY_GPUS; device++)
         if (entry->head.resources[GPU_SLOT(device)].reserved)
@@ -99,7 +100,7 @@ bool entry_is_deaf(const struct entry *entry, uint64_t now)
 {
     uint32_t flags = entry->body.flags;
     return flags & MEMBER_SHARES && subtract_or_zero(now, entry->body.looked_at) > DEAFNESS_LIMIT &&
-           !(flags & (MEMBER_IS_YIELDING | MEMBER_IS_COMPILING)) && !has_reserved_gpu(entry);
+           !(flags & (MEMBER_IS_YIELDING | MEMBER_IS_COMPILING)) && !entry_has_reserved_gpu(entry);
 }
 
 const struct entry *entry_with_stamp(const struct neighbours *neighbours, uint64_t stamp)

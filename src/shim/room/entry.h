@@ -120,7 +120,11 @@ struct entry_body {
     // When its figures were last known to be right. It is kept up only while another member is blocked.
     uint64_t confirmed_at;
 
-    uint64_t job;     // the same in all ranks of a job, and 0 for a process that is alone
+    uint64_t job; // the same in all ranks of a job, and 0 for a process that is alone
+    // For a rank that does not share: since when its job has had a rank awake that has slept before, or 0
+    // unless this is one; and what its own next wake needs.
+    uint64_t job_woke_at;
+    uint64_t lacks[ENTRY_RESOURCES];
     uint64_t outlook; // the state in which it would wait for room, if it were the only rank
     // How ranks find each other and stop together. Any value is safe.
     struct rank_note {
@@ -160,6 +164,8 @@ static inline uint64_t entry_gpu_id(const struct entry *entry, int device)
 {
     return entry->head.resources[GPU_SLOT(device)].id;
 }
+
+bool entry_has_reserved_gpu(const struct entry *entry);
 
 // Whether it is a member that sees this GPU.
 bool entry_shares(const struct entry *entry, uint64_t id);

@@ -1,6 +1,7 @@
 #include "room/precedence.h"
 
 #include "base/units.h"
+#include "room/waking_jobs.h"
 
 // The longest that a need which fits now is held back for an earlier one which does not, unless both share.
 #define LONGEST_DEFERENCE (15 * SECOND)
@@ -87,7 +88,8 @@ struct precedence precedence_over(const struct entry_body *own, const struct nei
         int slot = entry_find(other, id);
         uint64_t more =
             slot < 0 ? 0 : subtract_or_zero(other->body.wanted[slot], other->head.resources[slot].reserved);
-        if (!more || !defers_to(own, other, slot, free_bytes, obtainable, neighbours->read_at))
+        if (!more || (queue == GPU_QUEUE && waking_jobs_is_later(other, own, neighbours)) ||
+            !defers_to(own, other, slot, free_bytes, obtainable, neighbours->read_at))
             continue;
         precedence.wanted_ahead += more;
         if (!precedence.first_ahead || goes_before(&other->body, &precedence.first_ahead->body, queue))

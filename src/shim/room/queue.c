@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "room/notices.h"
 #include "room/precedence.h"
+#include "room/waking_jobs.h"
 
 #include <string.h>
 
@@ -23,6 +24,7 @@ static struct result check_need(const struct neighbours *neighbours, const struc
             .outcome = OUTCOME_FAILED, .reason = REASON_FREE_UNKNOWN, .device = need->slot - 1};
     struct precedence others =
         precedence_over(&entries_own()->body, neighbours, queue_of(need->slot), need->id, free_bytes);
+    struct kept_room kept = waking_jobs_kept_room(&entries_own()->body, neighbours, need->id);
     struct result result = result_done();
     if (free_bytes < need->bytes)
         result = result_failed(REASON_TOO_LITTLE_FREE,
@@ -32,6 +34,8 @@ static struct result check_need(const struct neighbours *neighbours, const struc
             result_failed(entry_is_silent(others.reserver, neighbours->read_at) ? REASON_NEIGHBOUR_STOPPED
                                                                                 : REASON_ROOM_RESERVED,
                           entry_label(others.reserver).text);
+    else if (kept.rank && free_bytes < need->bytes + others.reserved + kept.bytes)
+        result = result_failed(REASON_ROOM_RESERVED, entry_label(kept.rank).text);
     else if (others.first_ahead && free_bytes < need->bytes + others.reserved + others.wanted_ahead)
         result = result_failed(REASON_EARLIER_IN_QUEUE, entry_label(others.first_ahead).text);
     result.device = need->slot - 1;
@@ -58,6 +62,11 @@ static struct result publish_and_check(const struct need *needs, size_t count, b
     struct result result = entries_read(&neighbours) ? result_done() : result_few_descriptors();
     for (size_t i = 0; i < count && is_done(&result); i++)
         result = needs[i].bytes ? check_need(&neighbours, &needs[i]) : result;
+    // The time is from after our reservation showed, so a job that we have not seen gets a later one.
+    if (reserves && count && needs->slot != HOST_SLOT && own->body.job && is_done(&result)) {
+        own->body.job_woke_at = waking_jobs_own_time(&own->body, &neighbours, neighbours.read_at);
+        entries_publish();
+    }
     // Their allocations leave it alone once they know.
     for (size_t i = 0; reserves && i < count && is_done(&result); i++)
         if (needs[i].bytes)

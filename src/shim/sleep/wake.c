@@ -207,10 +207,12 @@ void wake_undo_sleep(void)
         bound_move(NULL);
         error = come_back();
     }
-    if (error)
+    if (error) {
         after_error(error);
-    else
-        reopen();
+        return;
+    }
+    wake_memory_publish();
+    reopen();
 }
 
 const char *wake_must_finish_for(void)

@@ -81,12 +81,27 @@ static bool measure(int device)
     return true;
 }
 
+// Before it frees anything, or another job could take that room while the rest of ours is awake.
+static void keep_room_for_job(void)
+{
+    struct entry *own = entries_own();
+    for (int device = 0; device < RECORD_MAX_DEVICES; device++) {
+        if (wake.gpus[device].awake.known) {
+            own->head.resources[GPU_SLOT(device)].id = wake.gpus[device].id;
+            own->body.lacks[GPU_SLOT(device)] = wake.gpus[device].size;
+        }
+    }
+    entries_publish();
+}
+
 bool wake_memory_measure_awake(void)
 {
     memset(wake.gpus, 0, sizeof wake.gpus);
     for (int device = 0; device < RECORD_MAX_DEVICES; device++)
         if (is_in_use(device) && !measure(device))
             return false;
+    if (entries_own()->body.job)
+        keep_room_for_job();
     return true;
 }
 
@@ -172,6 +187,7 @@ static void publish_on(struct entry_body *own, int slot, const struct gpu *gpu)
     own->offers[slot].can_move += returned;
     own->offers[slot].can_give += returned;
     own->held[slot] = held;
+    own->lacks[slot] = needed_on(gpu);
     // Another rank may ask for what we want, and would ask again for what has come back.
     own->wanted[slot] = smaller(own->wanted[slot], needed_on(gpu));
 }
@@ -187,6 +203,8 @@ void wake_memory_publish(void)
         publish_on(&own->body, GPU_SLOT(device), gpu);
         own->head.resources[GPU_SLOT(device)].id = gpu->id;
     }
+    if (wake_memory_needed() && !checkpoint_is_restoring())
+        own->body.job_woke_at = 0;
     RECORD_SET(record.header->sleep_detail.wake_bytes, wake_memory_needed());
     entries_publish();
 }

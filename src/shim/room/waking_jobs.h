@@ -1,0 +1,25 @@
+// The order among jobs that don't share. It only reads entries, and has no effect.
+//
+// Their ranks wake one by one, and a rank that spins in a collective never sleeps. Two jobs that each had
+// woken a part would wait for each other for ever. So a job with a rank awake keeps the room of its sleeping
+// ranks from the jobs that woke later. A rank that has never slept does not count, since it may never be able
+// to.
+#pragma once
+
+#include "room/entry.h"
+
+// Since when our job has been awake, or `otherwise`.
+uint64_t waking_jobs_own_time(const struct entry_body *own, const struct neighbours *neighbours,
+                              uint64_t otherwise);
+
+// Whether that is a rank of a job which has to leave our room alone.
+bool waking_jobs_is_later(const struct entry *other, const struct entry_body *own,
+                          const struct neighbours *neighbours);
+
+// What we have to leave for earlier jobs on a GPU, beyond what they have reserved.
+struct kept_room {
+    uint64_t bytes;
+    const struct entry *rank; // one that it is for
+};
+struct kept_room waking_jobs_kept_room(const struct entry_body *own, const struct neighbours *neighbours,
+                                       uint64_t id);
