@@ -4,7 +4,7 @@ import statistics
 import time
 
 from gpu.real_servers import Ollama, gpu_bytes_of, settled_answer
-from harness import MIB, wait_until
+from harness import MIB, nvidia_smi, wait_until
 from share.members import Member, settle, variables
 from tracking.helpers import fill_gpu
 
@@ -49,6 +49,12 @@ def time_switches(members, changes, count=SWITCHES):
 def print_switches(name, seconds, copy, target=""):
     median, each = statistics.median(seconds), ", ".join(f"{one:.3f}" for one in seconds)
     print(f"  {name:<34}{median:7.3f} s {median / copy:6.2f}x   of {each}{target}")
+
+
+def print_spare_room(lab, members):
+    """A switch that has to take a context is several times slower."""
+    free = f", and {nvidia_smi('--query-gpu=memory.free')[0][0]} MiB are free" if lab.on_gpu else ""
+    print(f"    {sum(member.has_context() for member in members)} contexts are on the card{free}")
 
 
 def time_pinned_copy(lab, mib):
@@ -98,8 +104,10 @@ def measure_switches(lab, mib, copy):
     members, ballast = pair_with_room_for_one(lab, mib)
     unchanged = time_switches(members, changes=False)
     print_switches("a switch, data unchanged", unchanged, copy, "   target 1.25x")
+    print_spare_room(lab, members)
     members[1].do("change")
     print_switches("a switch, all data changed", time_switches(members, changes=True), copy, "   target 1.6x")
+    print_spare_room(lab, members)
     measure_busy_pair(members)
     end(*members, ballast)
     return statistics.median(unchanged)
