@@ -516,7 +516,7 @@ enum search_gap {
     GAP_TIME = 1,
     GAP_MEMORY = 2,
     GAP_GARBAGE = 4, // the oldest objects were not looked at for it
-    GAP_TENSORS = 8, // the kernel does not let the process read them
+    GAP_TENSORS = 8, // the process had no descriptors to read them with
 };
 
 // The latest search for what keeps memory.

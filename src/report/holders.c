@@ -25,7 +25,7 @@ static const struct {
      "There were too many objects, or too long a chain of them, so this is only a part."},
     {GAP_GARBAGE, "garbage",
      "There was no time to look at all objects for garbage: 'vacate trim --collect' frees any."},
-    {GAP_TENSORS, "tensors", "Tensors are missing, because the server may not call process_vm_readv."},
+    {GAP_TENSORS, "tensors", "Tensors are missing, because the server had too few file descriptors left."},
 };
 
 static uint32_t count_groups(const struct record_search *search)

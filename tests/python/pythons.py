@@ -13,7 +13,7 @@ HERE = Path(__file__).resolve().parent
 every_version = pytest.mark.parametrize("version", [*VERSIONS, "system"])
 
 
-def start(lab, script, *args, version=None, env=None, **options):
+def start(lab, script, *args, version=None, env=None, under=(), **options):
     """The stand-ins are installed as packages are, and the script is the user's code."""
     interpreter = {None: sys.executable, "system": "/usr/bin/python3"}.get(version) or find(version)
     if not interpreter or not Path(interpreter).exists():
@@ -25,7 +25,7 @@ def start(lab, script, *args, version=None, env=None, **options):
             shutil.copy(HERE / f"stand_ins/{name}.py", packages / name / "__init__.py")
         shutil.copy(lab.program("python/libextension.so"), packages / "cupy/memory.so")
     env = {"TEST_LIBRARIES": lab.program("python/"), "PYTHONPATH": packages, "PYTHONUTF8": 1} | (env or {})
-    return lab.start(interpreter, "-B", HERE / script, *args, env=env, **options)
+    return lab.start(*under, interpreter, "-B", HERE / script, *args, env=env, **options)
 
 
 def start_app(lab, *statements, **options):

@@ -63,6 +63,11 @@ def test_a_graph_and_a_gradient_count_for_their_tensor(lab):
     assert "No Python object was found for 50 MiB" in lab.vacate("report", app.pid, "--holders").stdout
 
 
+def test_a_server_that_may_not_use_a_debuggers_calls_is_searched(lab):
+    app = keeping_app(lab, "batch = tensor(8 * MIB)", under=[lab.program("tracking/conditions/filtered")])
+    assert keepers(lab, app) == {"kept by batch": 8}
+
+
 def test_what_native_code_keeps_is_no_garbage(lab):
     app = keeping_app(lab, "ctypes.pythonapi.Py_IncRef(ctypes.py_object(keeping.Job())) and None")
     (group,) = json_report(lab, app.pid, "--holders")["holders"]["groups"]

@@ -8,6 +8,7 @@ shim_sources += files(
   'holders/garbage.c',
   'holders/groups.c',
   'holders/paths.c',
+  'holders/peek.c',
   'holders/request.c',
   'holders/search.c',
   'holders/tree.c',

@@ -12,5 +12,5 @@ foreach name, chains : {'chaining': 1, 'direct': 0}
     dependencies: [cuda_headers, system_libraries])
 endforeach
 
-executable('without_chown', 'without_chown.c')
+executable('filtered', 'filtered.c')
 shared_library('nfs_locks', 'nfs_locks.c', override_options: 'b_sanitize=none')

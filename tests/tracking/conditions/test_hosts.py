@@ -27,7 +27,7 @@ def test_a_groups_share_folder_where_chown_is_forbidden(lab, mode):
     os.chown(folder, 0, GROUP)
     folder.chmod(mode)
     env = {"VACATE_SHARE": "yes", "VACATE_SHARE_DIR": folder}
-    server = Server(lab, under=[lab.program("tracking/conditions/without_chown")], env=env)
+    server = Server(lab, under=[lab.program("tracking/conditions/filtered")], env=env)
     server.check_sleep()
     (entry,) = folder.glob("*.member")
     assert can_read(lab, entry, GROUP)

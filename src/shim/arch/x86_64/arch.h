@@ -95,6 +95,12 @@ static inline bool arch_word_is_readable(uintptr_t address)
     return was_read;
 }
 
+// Unlike libc's, which a sanitizer replaces, it takes any address.
+static inline ssize_t arch_write_unchecked(int descriptor, uintptr_t address, size_t size)
+{
+    return syscall(SYS_write, descriptor, address, size);
+}
+
 // clang-format off
 
 // Exports a stub that enters the gate with slot_NAME. Its private name, stub_NAME, gives the stub's own

@@ -2,11 +2,10 @@
 
 #include "base/clock.h"
 #include "base/units.h"
+#include "frameworks/holders/peek.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/uio.h>
-#include <unistd.h>
 
 enum kind {
     KIND_OTHER = 1,
@@ -31,25 +30,10 @@ enum {
     MOST_BASES = 8,
 };
 
-// Returns how many bytes there were.
-static size_t copy(uintptr_t address, void *to, size_t size)
-{
-    enum {
-        PAGE = 4096
-    };
-    // The kernel may give up on a whole piece if any of it is missing.
-    size_t first = smaller(size, PAGE - address % PAGE);
-    struct iovec pieces[] = {{(void *)address, first}, {(void *)(address + first), size - first}};
-    ssize_t copied = address < PAGE || address >> 47
-                         ? 0
-                         : process_vm_readv(getpid(), &(struct iovec){to, size}, 1, pieces, 2, 0);
-    return copied > 0 ? (size_t)copied : 0;
-}
-
 // Those that are missing read as 0.
 static void copy_words(uintptr_t address, uintptr_t *words, size_t count)
 {
-    size_t copied = address % WORD ? 0 : copy(address, words, count * WORD);
+    size_t copied = address % WORD ? 0 : peek(address, words, count * WORD);
     memset((char *)words + copied, 0, count * WORD - copied);
 }
 
@@ -67,14 +51,8 @@ struct name {
 static struct name name_at(uintptr_t address)
 {
     struct name name = {""};
-    copy(address, name.text, sizeof name.text - 1);
+    peek(address, name.text, sizeof name.text - 1);
     return name;
-}
-
-bool autograd_is_readable(void)
-{
-    static const uintptr_t sample = 1;
-    return word_at((uintptr_t)&sample) == sample;
 }
 
 // As the Itanium C++ ABI lays out std::type_info.

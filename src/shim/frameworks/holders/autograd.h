@@ -3,7 +3,7 @@
 // PyTorch's own getters would race with its backward threads, which don't hold the GIL, and some of them
 // change a graph or run the server's hooks. So the kernel copies each object for us, and type information
 // tells what it is. An object that has been freed meanwhile, or a layout that has changed, can only cost an
-// answer. None of this needs the GIL.
+// answer. None of this needs the GIL, and all of it needs peek_open.
 #pragma once
 
 #include "base/map.h"
@@ -21,9 +21,6 @@ struct autograd_reader {
     uintptr_t *pending;
     size_t pending_count, capacity;
 };
-
-// Whether the kernel lets us.
-bool autograd_is_readable(void);
 
 // For a TensorImpl or a StorageImpl. False if it is neither.
 bool autograd_read_memory(struct autograd_reader *reader, uintptr_t object);

@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "base/units.h"
 #include "frameworks/holders/groups.h"
+#include "frameworks/holders/peek.h"
 #include "ledger/record.h"
 
 #include <stdlib.h>
@@ -36,10 +37,11 @@ static void search_and_store(void)
     struct record_search *result = calloc(1, sizeof *result);
     struct search search = {.tree = result ? tree_create() : NULL, .deadline = asked.deadline};
     if (search.tree) {
-        if (!autograd_is_readable())
+        if (!peek_open())
             search.gaps |= GAP_TENSORS;
         search_run(&search);
         groups_gather(&search, result);
+        peek_close();
         result->committed = 1;
         result->gaps = search.gaps;
         result->duration = clock_now() - began;

@@ -1,5 +1,5 @@
-// Runs a command that is killed if it changes a file's owner, as under systemd's
-// SystemCallFilter=~@privileged.
+// Runs a command that is killed if it changes a file's owner or uses a debugger's calls, as under systemd's
+// SystemCallFilter.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
@@ -19,12 +19,14 @@ int main(int argc, char **argv)
         FORBID(SYS_fchown),
         FORBID(SYS_lchown),
         FORBID(SYS_fchownat),
+        FORBID(SYS_ptrace),
+        FORBID(SYS_process_vm_readv),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
     if (argc > 1 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0)
         execvp(argv[1], argv + 1);
-    perror("without_chown");
+    perror("filtered");
     return 1;
 }
