@@ -8,7 +8,8 @@ enum {
     NAMED_HOLDERS = 3
 };
 
-bool why_add_wait(struct text *text, const struct account *account)
+// "its wake is waiting for ..."
+static bool add_wait(struct text *text, const struct account *account)
 {
     const struct record_header *header = &account->snapshot->header;
     if (*header->sleep.waiting_for)
@@ -117,7 +118,7 @@ bool why_add_trouble(struct text *text, const struct overview *overview, const s
                  thrashing.text);
         return true;
     }
-    if (why_add_wait(text, account)) {
+    if (add_wait(text, account)) {
         struct text holders = {0};
         if (overview && header->sleep_detail.phase != PHASE_LOST &&
             why_add_holders(&holders, overview, account))

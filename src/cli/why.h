@@ -5,9 +5,6 @@
 #include "client/overview.h"
 #include "report/text.h"
 
-// "its wake is waiting for ..."
-bool why_add_wait(struct text *text, const struct account *account);
-
 // "llm (pid 41, idle for 3 s) holds 9.00 GiB; ...": the largest others on the GPUs of that process.
 bool why_add_holders(struct text *text, const struct overview *overview, const struct account *account);
 

@@ -67,14 +67,3 @@ enum drain_result drain_and_claim(uint64_t deadline, CUresult *error)
     }
     return *error ? DRAIN_FAILED : DRAIN_DONE;
 }
-
-bool drain_and_claim_within(uint64_t patience, enum drain_demand demand)
-{
-    CUresult error;
-    enum drain_result drained = drain_and_claim(clock_now() + patience, &error);
-    if (drained == DRAIN_DONE || (drained == DRAIN_FAILED && demand == UNLESS_BUSY))
-        return true;
-    if (drained != DRAIN_UNCLAIMED)
-        claim_release();
-    return false;
-}

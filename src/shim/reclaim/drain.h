@@ -17,13 +17,5 @@ enum drain_result {
 // let go while it waits, because the work may itself be waiting for a thread that wants to capture.
 enum drain_result drain_and_claim(uint64_t deadline, CUresult *error);
 
-enum drain_demand {
-    ONLY_IF_DRAINED,
-    UNLESS_BUSY, // for what a context that has failed needs too
-};
-
-// The same for a caller that has no use for the reason. It holds the claim only if this returns true.
-bool drain_and_claim_within(uint64_t patience, enum drain_demand demand);
-
 // Shows the pools that their frees have happened, which no event does. Needs a quiet moment.
 CUresult drain_synchronize(void);
