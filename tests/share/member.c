@@ -72,8 +72,9 @@ static void take(void)
 static void take_afar(void)
 {
     const size_t size = arguments.first * MIB;
-    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                            .location = {CU_MEM_LOCATION_TYPE_DEVICE, (int)arguments.second}};
+    const CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = (int)arguments.second}};
     answer(strcmp(arguments.word, "pool") == 0
                ? cuMemAllocFromPoolAsync(&(CUdeviceptr){0}, size, default_pool(properties.location.id), NULL)
                : cuMemCreate(&(CUmemGenericAllocationHandle){0}, size, &properties, 0));

@@ -67,8 +67,9 @@ static CUresult allocate_from_pool(CUdeviceptr *start, size_t size)
 static CUresult allocate_mapped(CUdeviceptr *start, size_t size)
 {
     CUmemGenericAllocationHandle handle;
-    CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                      .location = {CU_MEM_LOCATION_TYPE_DEVICE, (int)(current - gpus)}};
+    CUmemAllocationProp properties = {
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = (int)(current - gpus)}};
     CUresult result = cuMemCreate(&handle, size, &properties, 0);
     if (result)
         return result;
