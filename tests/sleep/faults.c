@@ -1,8 +1,8 @@
-/* faults sleep|wake once|repeating|no-room N|CALL [copiers]
+/* faults sleep|wake once|repeating|no-room N|CALL [copiers|copies|unpacked]
  *
  * Fails the shim's Nth driver call of a sleep or a wake, or its first of that name, and says "CALL survived"
  * or "CALL lost". CALL is "nothing" if there were fewer calls. With "copiers" only the calls of the extra
- * copy threads count. */
+ * copy threads count, and with "copies" only copies to the host. With "unpacked" the mover has no kernels. */
 #include "sim.h"
 #include "sleeper.h"
 
@@ -58,18 +58,29 @@ static void expect_full_recovery(struct model *model, size_t held_before)
     use_model(model);
 }
 
+static void spoil_kernels(struct model *model)
+{
+    SIM(sim_inject)(&(struct sim_fault){.call = "cuModuleLoadData", .repeat = true});
+    fall_asleep();
+    use_model(model);
+    EXPECT(SIM(sim_fired)());
+}
+
 int main(int argc, char **argv)
 {
     EXPECT(argc == 4 || argc == 5);
-    bool in_copiers = argc == 5;
+    const char *scope = argc == 5 ? argv[4] : "";
+    bool in_copiers = strcmp(scope, "copiers") == 0;
     fault.thread = in_copiers ? "vacate-copy" : "vacate";
     fault.repeat = strcmp(argv[2], "once") != 0;
     fault.error = strcmp(argv[2], "no-room") == 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
     fault.nth = (unsigned)strtoul(argv[3], NULL, 10);
-    fault.call = fault.nth ? NULL : argv[3];
+    fault.call = !fault.nth ? argv[3] : strcmp(scope, "copies") == 0 ? "cuMemcpyDtoHAsync" : NULL;
 
     /* Bytes are what a run costs. A copy of two pieces takes every step, but gets no second thread. */
     struct model model = load_model_with((in_copiers ? 13 : 3) * MIB);
+    if (strcmp(scope, "unpacked") == 0)
+        spoil_kernels(&model);
     size_t held_before = device_bytes_used();
     if (strcmp(argv[1], "sleep") == 0)
         sleep_with_fault();

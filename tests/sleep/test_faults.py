@@ -17,6 +17,8 @@ MOVING_CALLS = {
     "sleep": {"cuMemcpyDtoHAsync_v2", "cuStreamSynchronize", "cuMemUnmap", "cuMemRelease"},
     "wake": {"cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemcpyHtoDAsync_v2", "cuStreamSynchronize"},
 }
+CALLS_BEFORE_COPYING = {"cuCtxRecordEvent", "cuMemGetInfo_v2", "cuMemGetAccess"}
+NARROW_SCOPES = {"copiers": {"cuCtxSetCurrent"}, "copies": {"cuMemcpyDtoHAsync_v2"}}
 
 
 def fail_each_call(lab, setting, step, kind, *scope):
@@ -34,10 +36,11 @@ def fail_each_call(lab, setting, step, kind, *scope):
         return call
 
     assert any(fail(nth) == "nothing" for nth in range(1, MOST_CALLS)), f"a {step} makes too many calls"
-    required = {"cuCtxSetCurrent"} if scope else set()
-    if not scope and setting != "keep":
+    required = set().union(*(NARROW_SCOPES.get(name, ()) for name in scope))
+    is_wide = not required
+    if is_wide and setting != "keep":
         required |= CHECKPOINT_CALLS[step]
-    if not scope and setting != "plain":
+    if is_wide and setting != "plain":
         required |= MOVING_CALLS[step]
     # The worker's other duties shift the count in some runs, so a call can be passed over.
     for call in required - hit:
@@ -60,9 +63,19 @@ def test_one_failure_on_another_copy_thread_is_survived(lab, step):
 
 
 @pytest.mark.parametrize("setting", SETTINGS)
-def test_a_sleep_that_keeps_failing_is_harmless_until_memory_has_left(lab, setting):
-    fatal = fail_each_call(lab, setting, "sleep", "repeating")
-    assert not fatal & {"cuCtxRecordEvent", "cuMemGetInfo_v2", "cuMemGetAccess", "cuMemcpyDtoHAsync_v2"}
+def test_a_sleep_that_keeps_failing_is_harmless_until_memory_is_packed_or_has_left(lab, setting):
+    assert not fail_each_call(lab, setting, "sleep", "repeating") & CALLS_BEFORE_COPYING
+
+
+@pytest.mark.parametrize("setting", ["fast", "keep"])
+def test_nothing_is_unmapped_before_all_copies_are_good(lab, setting):
+    fatal = fail_each_call(lab, setting, "sleep", "repeating", "unpacked")
+    assert not fatal & {"cuMemcpyDtoHAsync_v2", *CALLS_BEFORE_COPYING}
+
+
+@pytest.mark.parametrize("setting", ["fast", "keep"])
+def test_packed_memory_survives_copies_that_keep_failing(lab, setting):
+    assert not fail_each_call(lab, setting, "sleep", "repeating", "copies")
 
 
 @pytest.mark.parametrize("setting", [pytest.param("plain", marks=pytest.mark.concurrent), "fast", "keep"])
