@@ -1,5 +1,8 @@
 """Jobs that don't share, and don't fit together. Their ranks wake one by one."""
 
+import signal
+import time
+
 import pytest
 from harness import wait_until
 from share.members import MODEL, PATIENCE, leave_free_on, seeing
@@ -9,6 +12,7 @@ pytestmark = [pytest.mark.exclusive, pytest.mark.sim_only]
 
 # What a rank gives up: its model, and its context's stacks.
 RANK_MIB = MODEL + 266
+LONGEST_DEFERENCE = 15
 
 
 def await_states(job, *states):
@@ -72,6 +76,30 @@ def test_a_rank_that_falls_asleep_keeps_its_room_while_its_job_is_awake(lab):
     first.ranks[0].ask("until 2")
     assert first.ask("check") == ["2"] * 2
     finish(second)
+
+
+@pytest.mark.parametrize("stopped", [None, 0, 1], ids=["busy", "awake rank stopped", "sleeper stopped"])
+def test_a_job_that_fits_passes_one_that_stays_partly_awake_and_is_then_the_earlier(lab, stopped):
+    first, second = sleeping_jobs(lab, (0, 0, 0), 4)
+    assert [call(first, 0), call(second, 0)] == ["awake"] * 2
+    if stopped is not None:
+        first.ranks[stopped].send_signal(signal.SIGSTOP)
+    assert "reserved for" in call(second, 1)
+    await_states(second, "awake", "awake", "asleep")
+    if stopped is not None:
+        first.ranks[stopped].send_signal(signal.SIGCONT)
+    assert "reserved for" in call(first, 1)
+    finish(second, first)
+
+
+@pytest.mark.parametrize("gpus, room", [((0, 1), 1), ((0, 0), 2)], ids=["two GPUs", "one GPU"])
+def test_a_job_that_fits_only_in_part_never_passes(lab, gpus, room):
+    first, second = sleeping_jobs(lab, gpus, room)
+    assert call(first, 0) == "awake"
+    second.ask("until 1")
+    time.sleep(LONGEST_DEFERENCE + 2)
+    await_states(second, "waking", "waking")
+    finish(first, second)
 
 
 @pytest.mark.concurrent

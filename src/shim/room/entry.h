@@ -125,7 +125,8 @@ struct entry_body {
     // unless this is one; and what its own next wake needs.
     uint64_t job_woke_at;
     uint64_t lacks[ENTRY_RESOURCES];
-    uint64_t outlook; // the state in which it would wait for room, if it were the only rank
+    uint64_t job_short_at; // when it last found too little room on a GPU for all that its job lacks there
+    uint64_t outlook;      // the state in which it would wait for room, if it were the only rank
     // How ranks find each other and stop together. Any value is safe.
     struct rank_note {
         uint64_t ties[32];

@@ -3,9 +3,6 @@
 #include "base/units.h"
 #include "room/waking_jobs.h"
 
-// The longest that a need which fits now is held back for an earlier one which does not, unless both share.
-#define LONGEST_DEFERENCE (15 * SECOND)
-
 static uint64_t place_of(const struct entry_body *body, enum queue queue)
 {
     bool has_head_start = queue == GPU_QUEUE && body->flags & MEMBER_NEEDS_LITTLE;

@@ -8,6 +8,8 @@
 #include "room/entry.h"
 
 #define SMALL_NEEDS_HEAD_START (2 * SECOND)
+// The longest that a need which fits now is held back for an earlier one which does not, unless both share.
+#define LONGEST_DEFERENCE (15 * SECOND)
 
 // What others have a right to before us.
 struct precedence {

@@ -22,9 +22,12 @@ static struct result check_need(const struct neighbours *neighbours, const struc
     if (!need->read_free(need->slot, &free_bytes))
         return (struct result){
             .outcome = OUTCOME_FAILED, .reason = REASON_FREE_UNKNOWN, .device = need->slot - 1};
-    struct precedence others =
-        precedence_over(&entries_own()->body, neighbours, queue_of(need->slot), need->id, free_bytes);
-    struct kept_room kept = waking_jobs_kept_room(&entries_own()->body, neighbours, need->id);
+    struct entry_body *own = &entries_own()->body;
+    struct precedence others = precedence_over(own, neighbours, queue_of(need->slot), need->id, free_bytes);
+    uint64_t for_job = need->bytes + waking_jobs_lack_of_other_ranks(own, neighbours, need->id);
+    if (free_bytes < for_job + others.reserved)
+        own->job_short_at = neighbours->read_at;
+    struct kept_room kept = waking_jobs_kept_room(own, neighbours, need->id);
     struct result result = result_done();
     if (free_bytes < need->bytes)
         result = result_failed(REASON_TOO_LITTLE_FREE,
