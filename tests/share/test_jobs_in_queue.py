@@ -5,7 +5,7 @@ import time
 
 import pytest
 from harness import wait_until
-from share.members import MODEL, PATIENCE, leave_free_on, seeing
+from share.members import MODEL, PATIENCE, Member, check_and_finish, leave_free_on, seeing
 from sleep.ranks import Job
 
 pytestmark = [pytest.mark.exclusive, pytest.mark.sim_only]
@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.exclusive, pytest.mark.sim_only]
 # What a rank gives up: its model, and its context's stacks.
 RANK_MIB = MODEL + 266
 LONGEST_DEFERENCE = 15
+SMALL_NEEDS_HEAD_START = 2
 
 
 def await_states(job, *states):
@@ -99,6 +100,18 @@ def test_a_job_that_fits_only_in_part_never_passes(lab, gpus, room):
     second.ask("until 1")
     time.sleep(LONGEST_DEFERENCE + 2)
     await_states(second, "waking", "waking")
+    finish(first, second)
+
+
+def test_a_member_does_not_wait_behind_a_rank_that_waits_for_another_job(lab):
+    lab.env["SIM_DEVICES"] = 2
+    member = Member(lab, MODEL, env=seeing(1), sleep_context="keep")
+    lab.vacate("sleep", member.pid)
+    first, second = sleeping_jobs(lab, (0, 1), 1)
+    assert call(first, 0) == "awake" != call(second, 0)
+    assert "reserved for" in call(second, 1)
+    time.sleep(SMALL_NEEDS_HEAD_START)
+    check_and_finish(member)
     finish(first, second)
 
 

@@ -1,7 +1,6 @@
 #include "room/precedence.h"
 
 #include "base/units.h"
-#include "room/waking_jobs.h"
 
 static uint64_t place_of(const struct entry_body *body, enum queue queue)
 {
@@ -85,8 +84,7 @@ struct precedence precedence_over(const struct entry_body *own, const struct nei
         int slot = entry_find(other, id);
         uint64_t more =
             slot < 0 ? 0 : subtract_or_zero(other->body.wanted[slot], other->head.resources[slot].reserved);
-        if (!more || (queue == GPU_QUEUE && waking_jobs_is_later(other, own, neighbours)) ||
-            !defers_to(own, other, slot, free_bytes, obtainable, neighbours->read_at))
+        if (!more || !defers_to(own, other, slot, free_bytes, obtainable, neighbours->read_at))
             continue;
         precedence.wanted_ahead += more;
         if (!precedence.first_ahead || goes_before(&other->body, &precedence.first_ahead->body, queue))

@@ -28,6 +28,9 @@ static struct result check_need(const struct neighbours *neighbours, const struc
     if (free_bytes < for_job + others.reserved)
         own->job_short_at = neighbours->read_at;
     struct kept_room kept = waking_jobs_kept_room(own, neighbours, need->id);
+    bool waits_for_job = kept.rank && free_bytes < need->bytes + others.reserved + kept.bytes;
+    if (waits_for_job)
+        own->flags |= MEMBER_IS_BLOCKED;
     struct result result = result_done();
     if (free_bytes < need->bytes)
         result = result_failed(REASON_TOO_LITTLE_FREE,
@@ -37,7 +40,7 @@ static struct result check_need(const struct neighbours *neighbours, const struc
             result_failed(entry_is_silent(others.reserver, neighbours->read_at) ? REASON_NEIGHBOUR_STOPPED
                                                                                 : REASON_ROOM_RESERVED,
                           entry_label(others.reserver).text);
-    else if (kept.rank && free_bytes < need->bytes + others.reserved + kept.bytes)
+    else if (waits_for_job)
         result = result_failed(REASON_ROOM_RESERVED, entry_label(kept.rank).text);
     else if (others.first_ahead && free_bytes < need->bytes + others.reserved + others.wanted_ahead)
         result = result_failed(REASON_EARLIER_IN_QUEUE, entry_label(others.first_ahead).text);
@@ -60,6 +63,9 @@ static struct result publish_and_check(const struct need *needs, size_t count, b
         own->body.wanted[need->slot] = larger(need->bytes, need->wanted);
     }
     is_published = entries_publish();
+    // The others see what this check finds when the next one publishes.
+    if (!(own->body.flags & MEMBER_SHARES))
+        own->body.flags &= ~MEMBER_IS_BLOCKED;
 
     struct neighbours neighbours;
     struct result result = entries_read(&neighbours) ? result_done() : result_few_descriptors();

@@ -50,12 +50,6 @@ static bool is_beginning(const struct entry_body *rank, const struct neighbours 
     return false;
 }
 
-bool waking_jobs_is_later(const struct entry *other, const struct entry_body *own,
-                          const struct neighbours *neighbours)
-{
-    return are_rivals(other, own) && time_of(own, neighbours) < time_of(&other->body, neighbours);
-}
-
 static uint64_t unreserved_lack(const struct entry *rank, uint64_t id)
 {
     int slot = entry_find(rank, id);

@@ -15,10 +15,6 @@
 uint64_t waking_jobs_own_time(const struct entry_body *own, const struct neighbours *neighbours,
                               uint64_t otherwise);
 
-// Whether that is a rank of a job which has to leave our room alone.
-bool waking_jobs_is_later(const struct entry *other, const struct entry_body *own,
-                          const struct neighbours *neighbours);
-
 // What the rest of our job lacks on a GPU, beyond what it has reserved.
 uint64_t waking_jobs_lack_of_other_ranks(const struct entry_body *own, const struct neighbours *neighbours,
                                          uint64_t id);
