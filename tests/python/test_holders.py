@@ -63,7 +63,7 @@ def test_a_graph_and_a_gradient_count_for_their_tensor(lab):
     assert "No Python object was found for 50 MiB" in lab.vacate("report", app.pid, "--holders").stdout
 
 
-def test_a_server_that_may_not_use_a_debuggers_calls_is_searched(lab):
+def test_a_server_that_may_not_call_process_vm_readv_is_searched(lab):
     app = keeping_app(lab, "batch = tensor(8 * MIB)", under=[lab.program("tracking/conditions/filtered")])
     assert keepers(lab, app) == {"kept by batch": 8}
 

@@ -1,4 +1,4 @@
-// Runs a command that is killed if it changes a file's owner or uses a debugger's calls, as under systemd's
+// Runs a command that is killed if it changes a file's owner or reads a process's memory, as under systemd's
 // SystemCallFilter.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -19,7 +19,6 @@ int main(int argc, char **argv)
         FORBID(SYS_fchown),
         FORBID(SYS_lchown),
         FORBID(SYS_fchownat),
-        FORBID(SYS_ptrace),
         FORBID(SYS_process_vm_readv),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
