@@ -13,6 +13,8 @@ from tracking.helpers import figure
 
 # A long stop outlasts the time after which the others go on without the member.
 SHORT_STOP, LONG_STOP = 0.2, 4.5
+# A member may wait for a switch of each of the others.
+TURN_PATIENCE = 4 * PATIENCE
 
 
 def setting(name, default):
@@ -114,8 +116,8 @@ class Crowd:
             member.send("rest")
             member.send("check")
         for member in self.members:
-            longest = max(longest, float(member.process.wait_stdout(r"^\d+ ([\d.]+)$", 4 * PATIENCE)[1]))
-            member.expect()
+            longest = max(longest, float(member.process.wait_stdout(r"^\d+ ([\d.]+)$", TURN_PATIENCE)[1]))
+            assert member.process.read_line(TURN_PATIENCE) == "ok"
             member.process.finish()
         log = self.log.read_text()
         figure(
