@@ -1,6 +1,6 @@
 """Crowds of members on too little room.
 
-The long form: SHARE_SWITCHES=10000 scripts/test tests/share/test_stress.py
+The long form: SHARE_SWITCHES=10000 scripts/test tests/share/test_stress.py -k with_kills
 """
 
 import re
