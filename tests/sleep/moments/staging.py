@@ -5,30 +5,26 @@ from pathlib import Path
 from harness import cases_in, wait_until
 from tracking.helpers import status_of
 
-# A case takes a second or two. On a GPU, wakes also queue behind those of the tests beside it.
-SIM_PATIENCE, GPU_PATIENCE = 12, 40
+# A case takes a second or two alone, and many times that beside other tests.
+PATIENCE = 40
 
 
 def cases_of(program):
     return cases_in(Path(__file__).with_name(f"{program}.c"))
 
 
-def patience(lab):
-    return GPU_PATIENCE if lab.on_gpu else SIM_PATIENCE
-
-
 def run_case(lab, program, *case, env=None):
     plugins = {"PLUGINS": lab.program("sleep/moments")}
-    return lab.run(f"sleep/moments/{program}", *case, env=plugins | (env or {}), timeout=patience(lab))
+    return lab.run(f"sleep/moments/{program}", *case, env=plugins | (env or {}), timeout=PATIENCE)
 
 
 def await_status(lab, server, key, value):
-    wait_until(lambda: status_of(lab, server.pid).get(key) == value, f"{key} {value}", patience(lab))
+    wait_until(lambda: status_of(lab, server.pid).get(key) == value, f"{key} {value}", PATIENCE)
 
 
 def await_delay(lab, server):
     """Wait until the server says that its wake is held up."""
-    wait_until(lambda: status_of(lab, server.pid)["sleep"]["waiting_for"], "a delayed wake", patience(lab))
+    wait_until(lambda: status_of(lab, server.pid)["sleep"]["waiting_for"], "a delayed wake", PATIENCE)
 
 
 class Hold:
@@ -41,7 +37,7 @@ class Hold:
         self.env = {self._variable: self._file}
 
     def await_arrival(self, server):
-        server.wait_stderr(f"held by {self._variable}", SIM_PATIENCE)
+        server.wait_stderr(f"held by {self._variable}", PATIENCE)
 
     def release(self):
         self._file.unlink()

@@ -4,7 +4,7 @@ import time
 
 import pytest
 from harness import MIB
-from sleep.moments.staging import await_status, cases_of, patience, run_case
+from sleep.moments.staging import PATIENCE, await_status, cases_of, run_case
 from sleep.sleepers import KEEP, start_server
 from tracking.helpers import fill_gpu, logged, status_of
 
@@ -55,7 +55,7 @@ def counts_of(lab, server):
 
 def test_unfinished_work_is_activity(lab):
     server = lab.start("sleep/moments/idleness", "await_a_long_job", env={"VACATE_IDLE_SLEEP": "1s"})
-    server.wait_stdout("done", patience(lab))
+    server.wait_stdout("done", PATIENCE)
     await_status(lab, server, "state", "asleep")
     assert counts_of(lab, server) == (1, 0)
 
@@ -73,7 +73,7 @@ def test_a_server_that_only_polls_sleeps_once(lab, case):
 def test_a_call_that_keeps_waking_it_is_named_once_and_the_sleeps_back_off(lab):
     env = {"VACATE_IDLE_SLEEP": "50ms", "VACATE_LOG": "warn"}
     server = lab.start("sleep/moments/idleness", "poll_what_needs_the_driver", env=env)
-    server.wait_stderr("cuPointerGetAttribute", patience(lab))
+    server.wait_stderr("cuPointerGetAttribute", PATIENCE)
     _, wakes_before = counts_of(lab, server)
     time.sleep(2)
     _, wakes = counts_of(lab, server)

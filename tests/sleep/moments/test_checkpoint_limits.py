@@ -2,7 +2,7 @@
 
 import pytest
 from harness import MIB
-from sleep.moments.staging import cases_of, patience, run_case
+from sleep.moments.staging import PATIENCE, cases_of, run_case
 from sleep.sleepers import FAST, said_by, start_server, start_server_seeing, work, write_files
 from tracking.helpers import fill_gpu, put_to_sleep
 
@@ -51,7 +51,7 @@ def test_memory_freed_asleep_leaves_the_host_and_is_not_demanded_at_the_wake(lab
     server.wait_stdout("unloaded")
     # Room for the context and the wake's margin, but not for the model's 1 GiB as well.
     fill_gpu(lab, 1450)
-    assert server.ask("", patience(lab)) == "done"
+    assert server.ask("", PATIENCE) == "done"
 
 
 def expect_the_context_to_stay(lab, server, word):

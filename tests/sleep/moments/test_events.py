@@ -5,7 +5,7 @@ import time
 import pytest
 from harness import wait_until
 from share.members import MODEL, ROOM_FOR_ONE, Member, leave_free, variables
-from sleep.moments.staging import await_status, cases_of, patience, run_case
+from sleep.moments.staging import PATIENCE, await_status, cases_of, run_case
 from sleep.sleepers import FAST, KEEP
 from tracking.helpers import expect, status_of
 
@@ -34,7 +34,7 @@ def test_asleep(lab, case, env):
 def test_a_loop_that_never_pauses_sleeps_until_there_is_work(lab, env):
     server = start_loop(lab, env | {"VACATE_IDLE_SLEEP": "200ms"})
     for wakes in range(2):
-        wait_until(lambda: counts_of(lab, server)[0] > wakes, "a sleep", patience(lab))  # noqa: B023
+        wait_until(lambda: counts_of(lab, server)[0] > wakes, "a sleep", PATIENCE)  # noqa: B023
         await_status(lab, server, "state", "asleep")
         assert counts_of(lab, server) == (wakes + 1, wakes)
         expect(server, "work", "done")

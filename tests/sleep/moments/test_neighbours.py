@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from sleep.moments.staging import Hold, await_delay, await_status, patience
+from sleep.moments.staging import PATIENCE, Hold, await_delay, await_status
 from sleep.sleepers import start_server, start_server_seeing, work, write_files
 from tracking.helpers import fill_gpu, status_of
 
@@ -20,7 +20,7 @@ def start_asleep(lab, env=None):
 
 
 def expect_done(lab, server):
-    assert server.read_line(patience(lab)) == "done"
+    assert server.read_line(PATIENCE) == "done"
 
 
 def stop_in_mid_wake(server, hold):
@@ -154,7 +154,7 @@ def test_the_phase_is_lost_once_a_restore_that_cannot_wait_has_lacked_room(lab):
     hold.release()
     await_status(lab, server, "phase", "waiting_for_room")
     filler.finish()
-    assert command.finish(status=None, timeout=patience(lab)).returncode != 0
+    assert command.finish(status=None, timeout=PATIENCE).returncode != 0
     status = status_of(lab, server.pid)
     assert status["phase"] == "lost"
     # Not the error of the later tries, which says nothing of the cause.

@@ -1,7 +1,7 @@
 """The shim never waits without a bound for the loader, or for a thread that may not come back."""
 
 import pytest
-from sleep.moments.staging import cases_of, patience, run_case
+from sleep.moments.staging import PATIENCE, cases_of, run_case
 from sleep.sleepers import FAST
 from tracking.helpers import fill_gpu
 
@@ -27,5 +27,5 @@ def test_a_thread_local_destructor_does_not_hang_the_exit(lab):
     server = lab.start("sleep/moments/put_off", "leave_a_thread_local")
     server.wait_stdout("asleep")
     fill_gpu(lab, 64)
-    server.finish(timeout=patience(lab))
+    server.finish(timeout=PATIENCE)
     assert "unregistered" in server.stdout
