@@ -43,8 +43,8 @@ CUresult hook_add_copy_node(CUgraphNode *node, CUgraph graph, const CUgraphNode 
 CUresult hook_set_copy_node(CUgraphNode node, const CUDA_MEMCPY3D *copy)
 {
     allow_copy(copy, NULL);
-    FOR_EACH_CONTEXT (context)
-        if (copies_may_cross() && copy)
+    if (copies_may_cross() && copy)
+        FOR_EACH_CONTEXT (context)
             allow_ends(copy, context);
     return REAL(hook_set_copy_node)(node, copy);
 }

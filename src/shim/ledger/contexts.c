@@ -124,6 +124,14 @@ struct context *contexts_find_primary(CUdevice device)
     return NULL;
 }
 
+struct context *contexts_find_on(CUdevice device)
+{
+    FOR_EACH_CONTEXT (context)
+        if (RECORD_GET(context->device) == device)
+            return context;
+    return NULL;
+}
+
 struct context *contexts_find_for(const struct record_block *block)
 {
     struct context *neighbour = NULL;

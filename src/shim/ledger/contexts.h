@@ -55,6 +55,8 @@ void contexts_remove(struct context *context);
 
 struct context *contexts_find(CUcontext handle);
 struct context *contexts_find_primary(CUdevice device);
+// The first of any kind.
+struct context *contexts_find_on(CUdevice device);
 
 // The block's context if that still exists, else any other on its device, else NULL. Never a foreign one.
 struct context *contexts_find_for(const struct record_block *block);

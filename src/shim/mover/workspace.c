@@ -2,7 +2,6 @@
 
 #include "driver/driver.h"
 #include "ledger/contexts.h"
-#include "ledger/record.h"
 #include "mover/copier.h"
 #include "mover/extents.h"
 #include "mover/home.h"
@@ -13,20 +12,9 @@ bool workspace_is_alive(const struct mover_device *device)
     return context && context->id == device->workspace.id;
 }
 
-static struct workspace find_on(CUdevice ordinal)
-{
-    FOR_EACH_CONTEXT (context)
-        if (context->device == ordinal)
-            return (struct workspace){context->handle, context->id};
-    return (struct workspace){0};
-}
-
 bool workspace_can_be_had(const struct mover_device *device)
 {
-    FOR_EACH_CONTEXT (context)
-        if (RECORD_GET(context->device) == ordinal_of(device))
-            return true;
-    return false;
+    return contexts_find_on(ordinal_of(device)) != NULL;
 }
 
 CUresult workspace_enter(struct mover_device *device)
@@ -36,7 +24,9 @@ CUresult workspace_enter(struct mover_device *device)
         kernels_forget_context(&device->kernels);
         FOR_EACH_EXTENT_ON (device, extent)
             home_forget_pinning(extent);
-        device->workspace = find_on(ordinal_of(device));
+        const struct context *context = contexts_find_on(ordinal_of(device));
+        device->workspace =
+            context ? (struct workspace){context->handle, context->id} : (struct workspace){0};
     }
     CUcontext handle = device->workspace.handle;
     return handle ? driver.context_push(handle) : CUDA_ERROR_INVALID_CONTEXT;

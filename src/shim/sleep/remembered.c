@@ -98,10 +98,8 @@ struct remembered_context *remembered_context(const struct context *context)
 
 struct remembered_context *remembered_context_on(CUdevice device)
 {
-    FOR_EACH_CONTEXT (context)
-        if (context->device == device)
-            return remembered_context(context);
-    return NULL;
+    struct context *context = contexts_find_on(device);
+    return context ? remembered_context(context) : NULL;
 }
 
 void remembered_count_free(const struct record_block *block)

@@ -57,10 +57,7 @@ static bool read_free(int slot, uint64_t *free_bytes)
 
 static bool is_in_use(int device)
 {
-    FOR_EACH_CONTEXT (context)
-        if (context->device == device)
-            return true;
-    return RECORD_GET(record.header->devices[device].committed);
+    return contexts_find_on(device) || RECORD_GET(record.header->devices[device].committed);
 }
 
 static bool measure(int device)
