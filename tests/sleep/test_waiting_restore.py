@@ -118,7 +118,10 @@ def test_a_restore_that_nobody_waits_for_is_finished(lab):
     expect(striker, "fill 0", "ok")
     server.send("go on")
     request.finish(1, PROMPTLY)
+    # With only a part of the room back, the restore would end, and the server would rightly stay asleep.
+    server.send_signal(signal.SIGSTOP)
     expect(striker, "empty", "ok")
+    server.send_signal(signal.SIGCONT)
     wait_until(lambda: status_of(lab, server.pid)["state"] == "awake", "the end of the wake", PROMPTLY)
     work(server)
 
