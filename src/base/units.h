@@ -31,5 +31,10 @@ static inline uint64_t larger(uint64_t one, uint64_t other)
     return one > other ? one : other;
 }
 
+static inline uint64_t round_up(uint64_t size, uint64_t unit)
+{
+    return (size + unit - 1) / unit * unit;
+}
+
 // As nvidia-smi spells it.
 void format_gpu_uuid(const char bytes[16], char text[41]);

@@ -55,6 +55,15 @@ CUcontext driver_current_context(void)
     return driver.context_current(&context) == CUDA_SUCCESS ? context : NULL;
 }
 
+size_t driver_resident_threads(CUdevice device)
+{
+    int processors, threads;
+    if (driver.device_attribute(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device) ||
+        driver.device_attribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, device))
+        return 0;
+    return (size_t)processors * (size_t)threads;
+}
+
 void driver_pop_context(void)
 {
     CUcontext popped;

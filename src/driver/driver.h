@@ -136,6 +136,9 @@ const char *driver_error_name(CUresult result);
 // NULL if the thread has none.
 CUcontext driver_current_context(void);
 
+// How many threads the device can run at once, each with a stack of its own. 0 if the driver won't say.
+size_t driver_resident_threads(CUdevice device);
+
 // Undoes a successful driver.context_push.
 void driver_pop_context(void);
 

@@ -47,6 +47,14 @@ static void a_stack_limit_of_zero_returns_the_stacks(void)
     EXPECT_NEAR(device_bytes_used(), before, SLACK);
 }
 
+static void a_lower_stack_limit_returns_a_part_of_the_stacks(void)
+{
+    const size_t before = device_bytes_used();
+    CHECK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, KIB / 4));
+    EXPECT_EQ(stack_limit(), KIB / 4);
+    EXPECT_NEAR(before - device_bytes_used(), 3 * KIB / 4 * resident_threads(), SLACK);
+}
+
 static void mapped_memory_lives_until_released_and_unmapped(void)
 {
     const size_t piece = 256 * MIB, before = device_bytes_used();
@@ -92,6 +100,7 @@ int main(int argc, char **argv)
         TEST_CASE(an_empty_context_takes_hundreds_of_mebibytes),
         TEST_CASE(a_large_frame_holds_local_memory_until_the_limit_is_lowered),
         TEST_CASE(a_stack_limit_of_zero_returns_the_stacks),
+        TEST_CASE(a_lower_stack_limit_returns_a_part_of_the_stacks),
         TEST_CASE(mapped_memory_lives_until_released_and_unmapped),
         TEST_CASE(one_unmap_goes_past_gaps),
         TEST_CASE(an_unmapped_handle_keeps_its_memory_and_contents),

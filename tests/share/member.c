@@ -147,6 +147,13 @@ static void large_frame(void)
     answer(result);
 }
 
+static void read_stack_limit(void)
+{
+    size_t limit;
+    CHECK(cuCtxGetLimit(&limit, CU_LIMIT_STACK_SIZE));
+    say("%zu", limit);
+}
+
 static void stack_limit(void)
 {
     answer(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, arguments.first));
@@ -340,7 +347,7 @@ static const struct command {
     COMMAND(busy),          COMMAND(steps),
     COMMAND(rest),          COMMAND(pinned_copy),
     COMMAND(fail_wait),     COMMAND(lose_descriptors),
-    COMMAND(host_memory),
+    COMMAND(host_memory),   COMMAND(read_stack_limit),
 };
 
 int main(int argc, char **argv)

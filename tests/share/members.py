@@ -18,10 +18,12 @@ ROOM_FOR_ONE = MODEL + 48
 # The most that may leave beyond a shortfall: that margin, and the rounding to whole blocks.
 EXCESS = 32 + BLOCK
 CONTEXT_MIB = 526
+# The part of that which can leave while the context stays.
+SPARE_STACKS_MIB = 198
 PATIENCE = 30
 NEVER = "1h"
 # Parts of struct entry in src/shim/room/entry.h.
-ENTRY = struct.Struct("552xQ12xI616xQ8xQ24xQ")
+ENTRY = struct.Struct("552xQ12xI616xQ8xQ32xQ")
 Entry = namedtuple("Entry", "heartbeat flags idle_since turn_length can_trim")
 IS_COMPILING = 16
 

@@ -76,7 +76,7 @@ def test_a_member_is_not_promised_what_the_host_could_not_hold(lab):
 
 @pytest.mark.unsanitized
 def test_a_holder_without_descriptors_is_given_up_on(lab):
-    holder, asker, behind = Member(lab), Member(lab, wait="1s"), Member(lab, sleep_context="keep")
+    holder, asker, behind = Member(lab), Member(lab, wait="1s"), Member(lab, pin="yes")
     leave_free(lab, ROOM_FOR_ONE)
     holder.take(MODEL)
     settle(holder)

@@ -78,7 +78,7 @@ def test_a_load_in_many_blocks_leaves_room_for_the_checkpoint_that_it_asks_for(l
 def test_a_member_that_is_stopped_in_its_checkpoint_keeps_no_free_memory(lab):
     hold, newcomer = Hold(lab, "CHECKPOINT"), Member(lab)
     holder = holder_of_an_array(lab, env=hold.env)
-    newcomer.send("take 320 320 vmm")
+    newcomer.send("take 384 384 vmm")
     hold.await_arrival(holder.process)
     holder.process.send_signal(signal.SIGSTOP)
     newcomer.expect()

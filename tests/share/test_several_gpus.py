@@ -11,6 +11,7 @@ from share.members import (
     NEVER,
     PATIENCE,
     ROOM_FOR_ONE,
+    SPARE_STACKS_MIB,
     Member,
     check_and_finish,
     leave_free_on,
@@ -102,7 +103,8 @@ def test_each_gpu_is_told_what_can_be_had_there(lab):
     settle(holder)
     for device, gpu in ((0, 1), (1, 0)):
         both.do(f"start {device}")
-        assert both.figures(f"free_memory {gpu}") == pytest.approx([ROOM_FOR_ONE] * 3, abs=16)
+        room = ROOM_FOR_ONE + SPARE_STACKS_MIB * (gpu == 1)
+        assert both.figures(f"free_memory {gpu}") == pytest.approx([room] * 3, abs=16)
 
 
 def displaced_from_both(lab, **options_of_second):

@@ -116,7 +116,7 @@ static void create_or_destroy_context(void)
     struct context *context = contexts_find(handle_of(index));
     assert_int_equal(context ? context->id : 0, id);
     if (!context) {
-        context = contexts_add(&(struct record_context){.handle = address_of(index)});
+        context = contexts_add(&(struct record_context){.handle = address_of(index)}, 0);
         assert_int_equal(context->entry->generation, ++model.contexts[index].generation);
         model.contexts[index].id = context->id;
         return;

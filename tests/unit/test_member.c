@@ -106,6 +106,21 @@ UNIT_TEST(a_turn_is_waited_for_before_a_higher_priority_or_a_context_is_asked)
     assert_false(asked_of(high).of || scene.own.body.asks[1].of);
 }
 
+UNIT_TEST(stacks_go_after_all_memory_and_before_any_context)
+{
+    const uint64_t stacks = 200 * MIB;
+    for (uint64_t lack = 0; lack <= 3 * stacks; lack += stacks) {
+        need(2 * GIB + lack, PRIORITY_NORMAL);
+        struct entry_body *low = add_idle(GIB, PRIORITY_LOW), *high = add_idle(GIB, PRIORITY_HIGH);
+        low->offers[SLOT].stacks = high->offers[SLOT].stacks = stacks;
+        step(SHARE_GATHERING);
+        assert_int_equal(asked_of(low).step, lack > 2 * stacks ? ASK_IDLE_CONTEXT : ASK_IDLE_MEMORY);
+        assert_int_equal(asked_of(high).step, ASK_IDLE_MEMORY);
+        assert_int_equal(asked_of(low).bytes > GIB, lack > 0);
+        assert_int_equal(asked_of(low).bytes + asked_of(high).bytes, 2 * GIB + lack);
+    }
+}
+
 UNIT_TEST(among_equals_the_idle_one_that_is_least_used_for_its_size_gives)
 {
     need(MIB, PRIORITY_NORMAL);
@@ -431,6 +446,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_lowest_priority_gives_first_though_it_is_busy),
         cmocka_unit_test(a_turn_is_waited_for_before_a_higher_priority_or_a_context_is_asked),
+        cmocka_unit_test(stacks_go_after_all_memory_and_before_any_context),
         cmocka_unit_test(among_equals_the_idle_one_that_is_least_used_for_its_size_gives),
         cmocka_unit_test(old_use_fades),
         cmocka_unit_test(as_few_contexts_as_will_do_leave_together),

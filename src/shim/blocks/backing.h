@@ -41,8 +41,3 @@ struct address_range {
 // The part of a backed range that whole extents make up. It may be empty.
 struct address_range backing_whole_extents(CUdeviceptr address, size_t size);
 struct address_range backing_extent_at(CUdeviceptr address);
-
-static inline size_t round_up(size_t size, size_t unit)
-{
-    return (size + unit - 1) / unit * unit;
-}

@@ -65,7 +65,7 @@ static struct context *record_creation(CUcontext handle, CUdevice device, unsign
     }
     driver_restore_capture_mode(mode);
     entry.stack_limit = limit;
-    return contexts_add(&entry);
+    return contexts_add(&entry, driver_resident_threads(device));
 }
 
 static CUresult end_creation(CUresult result, const CUcontext *handle, CUdevice device, unsigned flags,

@@ -78,7 +78,8 @@ RARE static struct context *adopt(CUcontext handle)
                                                  .handle = (uintptr_t)handle,
                                                  .device = (uint32_t)device,
                                                  .thread = threads_self()->id,
-                                                 .time = record_now()});
+                                                 .time = record_now()},
+                        driver_resident_threads(device));
 }
 
 struct context *track_context(CUcontext handle)

@@ -30,7 +30,7 @@ static uint32_t next_generation(uint64_t handle)
     return 1;
 }
 
-static struct context *add(const struct record_context *description)
+static struct context *add(const struct record_context *description, size_t resident_threads)
 {
     if (!contexts.places && !(contexts.places = calloc(MAX_LIVE_CONTEXTS, sizeof *contexts.places)))
         return NULL;
@@ -51,6 +51,7 @@ static struct context *add(const struct record_context *description)
     RECORD_SET(context->id, id);
     RECORD_SET(context->device, (CUdevice)entry.device);
     RECORD_SET(context->flags, entry.flags);
+    RECORD_SET(context->resident_threads, resident_threads);
     context->first_stack_limit = context->wanted_stack_limit = entry.stack_limit;
     context->references = 0;
     RECORD_SET(context->peers, 0);
@@ -65,11 +66,11 @@ static struct context *add(const struct record_context *description)
     return context;
 }
 
-struct context *contexts_add(const struct record_context *description)
+struct context *contexts_add(const struct record_context *description, size_t resident_threads)
 {
     lock_take(&contexts.lock, LOCK_CONTEXTS);
     struct context *context = contexts_find((CUcontext)description->handle);
-    if (!context && !(context = add(description)))
+    if (!context && !(context = add(description, resident_threads)))
         ATOMIC_SET(contexts.missed_one, true);
     lock_release(&contexts.lock, LOCK_CONTEXTS);
     if (!context)

@@ -34,6 +34,7 @@ struct context {
     unsigned flags;
     struct record_context *entry;
     unsigned references; // that we have seen taken and not released
+    size_t resident_threads;
     size_t first_stack_limit;
     size_t wanted_stack_limit; // the server's own, or the one that the context began with
     device_set peers;          // see blocks/peers.h
@@ -48,7 +49,7 @@ struct context {
 
 // Fills in what `description` leaves out (the generation) and returns the context. If the handle is already
 // live, that one is returned. NULL if there is no room, which contexts_are_all_known then tells.
-struct context *contexts_add(const struct record_context *description);
+struct context *contexts_add(const struct record_context *description, size_t resident_threads);
 
 // Also drops the blocks that end with a context: all but pool, graph and VMM blocks.
 void contexts_remove(struct context *context);

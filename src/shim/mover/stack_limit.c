@@ -11,19 +11,28 @@ static PER_PROCESS struct {
     struct lowered {
         CUcontext context;
         CUdevice device;
-        size_t limit;
+        size_t limit; // before
         uint64_t bytes;
     } lowered[MAX_LIVE_CONTEXTS];
     size_t count;
     uint64_t absent[RECORD_MAX_DEVICES];
 } stacks;
 
-static bool is_lowered(CUcontext context)
+// The driver takes limits in steps of this.
+#define LIMIT_STEP 16
+
+static struct lowered *find_lowered(const struct context *context)
 {
     for (size_t i = 0; i < stacks.count; i++)
-        if (stacks.lowered[i].context == context)
-            return true;
-    return false;
+        if (stacks.lowered[i].context == RECORD_GET(context->handle))
+            return &stacks.lowered[i];
+    return NULL;
+}
+
+static size_t limit_that_keeps(const struct context *context, uint64_t bytes)
+{
+    size_t threads = larger(RECORD_GET(context->resident_threads), 1);
+    return round_up((bytes + threads - 1) / threads, LIMIT_STEP);
 }
 
 static void change_absent(CUdevice device, uint64_t change)
@@ -32,30 +41,42 @@ static void change_absent(CUdevice device, uint64_t change)
     RECORD_SET(record.header->devices[device].released_stack_mib, (uint32_t)((absent + MIB - 1) / MIB));
 }
 
-static void lower_current(const struct context *context)
+static void lower_current(const struct context *context, size_t new_limit)
 {
     // It is read now, because a launch raises it without telling anyone.
     size_t limit;
-    int processors, threads;
-    if (driver.context_get_limit(&limit, CU_LIMIT_STACK_SIZE) || !limit ||
-        driver.device_attribute(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, context->device) ||
-        driver.device_attribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
-                                context->device) ||
-        driver.context_set_limit(CU_LIMIT_STACK_SIZE, 0))
+    if (!context->resident_threads || driver.context_get_limit(&limit, CU_LIMIT_STACK_SIZE) ||
+        limit <= new_limit || driver.context_set_limit(CU_LIMIT_STACK_SIZE, new_limit))
         return;
-    uint64_t bytes = (uint64_t)limit * (unsigned)processors * (unsigned)threads;
-    stacks.lowered[stacks.count++] = (struct lowered){context->handle, context->device, limit, bytes};
-    change_absent(context->device, bytes);
+    struct lowered *lowered = find_lowered(context);
+    if (!lowered) {
+        lowered = &stacks.lowered[stacks.count++];
+        *lowered = (struct lowered){context->handle, context->device, limit, 0};
+    }
+    uint64_t bytes = subtract_or_zero(lowered->limit, new_limit) * context->resident_threads;
+    change_absent(context->device, bytes - lowered->bytes);
+    lowered->bytes = bytes;
 }
 
-void stack_limit_lower(void)
+void stack_limit_lower(CUdevice device, uint64_t kept)
 {
     FOR_EACH_CONTEXT (context) {
-        if (!is_lowered(context->handle) && driver.context_push(context->handle) == CUDA_SUCCESS) {
-            lower_current(context);
+        if (context->device == device && driver.context_push(context->handle) == CUDA_SUCCESS) {
+            lower_current(context, limit_that_keeps(context, kept));
             driver_pop_context();
         }
     }
+}
+
+uint64_t stack_limit_spare_on(CUdevice device, uint64_t kept)
+{
+    uint64_t bytes = 0;
+    FOR_EACH_CONTEXT (context)
+        if (RECORD_GET(context->device) == device && !find_lowered(context))
+            bytes +=
+                subtract_or_zero(RECORD_GET(context->entry->stack_limit), limit_that_keeps(context, kept)) *
+                RECORD_GET(context->resident_threads);
+    return bytes;
 }
 
 CUresult stack_limit_restore(void)

@@ -5,8 +5,11 @@
 #include <cuda.h>
 #include <stdint.h>
 
-// Sets each context's limit to 0. A context that won't have that keeps its stacks.
-void stack_limit_lower(void);
+// Lowers the limit of each context on the device, until its stacks take `kept` bytes. A context that won't
+// have that keeps them all.
+void stack_limit_lower(CUdevice device, uint64_t kept);
+// What that would give up, by the limits that were last recorded. It needs neither the claim nor the gate.
+uint64_t stack_limit_spare_on(CUdevice device, uint64_t kept);
 
 // Puts back the limits that were read then, before the gate opens. It can be tried again after an error, such
 // as a lack of room.

@@ -27,16 +27,11 @@ static void update_pool(struct record_pool *pool)
 
 static void update_current_context(struct context *context)
 {
-    // The driver reserves a stack for every thread that the device can run at once.
     size_t limit;
-    int processors, threads;
-    if (!driver.context_get_limit(&limit, CU_LIMIT_STACK_SIZE) &&
-        !driver.device_attribute(&processors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, context->device) &&
-        !driver.device_attribute(&threads, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
-                                 context->device)) {
+    if (!driver.context_get_limit(&limit, CU_LIMIT_STACK_SIZE)) {
         RECORD_SET(context->entry->stack_limit, limit);
         RECORD_SET(context->entry->local_bytes,
-                   subtract_or_zero(limit, context->first_stack_limit) * processors * threads);
+                   subtract_or_zero(limit, context->first_stack_limit) * context->resident_threads);
     }
     cuuint64_t reserved, used;
     if (!driver.graph_memory_attribute(context->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved) &&

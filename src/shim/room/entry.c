@@ -67,6 +67,7 @@ bool entry_decode(const char *bytes, size_t size, struct entry *entry)
         limit(&entry->body.offers[slot].can_trim);
         limit(&entry->body.offers[slot].can_move);
         limit(&entry->body.offers[slot].can_give);
+        limit(&entry->body.offers[slot].stacks);
     }
     limit(&entry->body.turn_length);
     limit(&entry->body.use);

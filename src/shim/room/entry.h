@@ -99,9 +99,9 @@ struct entry_body {
     uint32_t set_priority; // before any promotion
     uint64_t idle_since;   // 0 while it is busy
     uint64_t turn_began, turn_length;
-    // Each includes the one before, and the last includes its contexts.
     struct offer {
-        uint64_t can_trim, can_move, can_give;
+        uint64_t can_trim, can_move, can_give; // each includes the one before, and the last its contexts
+        uint64_t stacks;                       // the part of its contexts that can go while they stay
     } offers[ENTRY_RESOURCES];
     uint64_t turn_ticket; // the place in the queue that won the turn
     uint64_t looked_at;   // when its worker last read the entries

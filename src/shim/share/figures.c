@@ -6,6 +6,7 @@
 #include "ledger/contexts.h"
 #include "ledger/record.h"
 #include "mover/mover.h"
+#include "mover/stack_limit.h"
 #include "reclaim/activity.h"
 #include "reclaim/footprint.h"
 #include "room/entries.h"
@@ -30,7 +31,7 @@ static PER_PROCESS struct {
     } measurements[ENTRY_GPUS];
     struct result by_ranks;
     struct result refusal; // as what_can_leave gives it
-    bool movable_in_vain;  // the mover had bytes, and a yield could move none of them
+    bool movable_in_vain;  // it had memory or stacks, and a yield could give up none of them
     uint64_t yielded_at;
     uint64_t no_trim_before;
     struct host_room host;
@@ -80,6 +81,11 @@ struct result figures_check_ranks(void)
     return figures.by_ranks.reason && sleep_phase() == PHASE_AWAKE ? figures.by_ranks : result_done();
 }
 
+uint64_t figures_yieldable_on(int device)
+{
+    return mover_movable_on(device) + stack_limit_spare_on(device, ROOM_FOR_CHECKPOINT);
+}
+
 void figures_note_yield(const struct result *result)
 {
     if (result->reason == REASON_RANK_STAYS)
@@ -94,7 +100,9 @@ void figures_note_yield(const struct result *result)
     figures.host_measured_at = 0;
     if (figures.refusal.reason == REASON_ONLY_SHORTFALL)
         figures.refusal.reason = REASON_NONE;
-    figures.movable_in_vain = result->reason == REASON_NO_GAIN && mover_movable_bytes();
+    figures.movable_in_vain = false;
+    for (int device = 0; result->reason == REASON_NO_GAIN && device < ENTRY_GPUS; device++)
+        figures.movable_in_vain |= figures_yieldable_on(device) != 0;
 }
 
 uint64_t figures_last_yield(void)
@@ -139,9 +147,11 @@ static struct offer make_offer(int device, uint64_t held, const struct result *l
     if (sleep_phase() == PHASE_AWAKE && !options.pin && clock_now() >= figures.no_trim_before)
         offer.can_trim = smaller(held, subtract_or_zero(footprint_recorded_on(device).idle, options.keep));
     bool is_refusing = figures.movable_in_vain && clock_now() - figures.yielded_at < REFUSAL_MEMORY;
-    offer.can_move =
-        smaller(held, offer.can_trim + (is_done(leaving) && !is_refusing ? mover_movable_on(device) : 0));
-    offer.can_give = leaving->reason ? offer.can_move : held;
+    bool can_leave = is_done(leaving) && !is_refusing;
+    offer.can_move = smaller(held, offer.can_trim + (can_leave ? mover_movable_on(device) : 0));
+    if (can_leave)
+        offer.stacks = smaller(held - offer.can_move, stack_limit_spare_on(device, ROOM_FOR_CHECKPOINT));
+    offer.can_give = leaving->reason ? offer.can_move + offer.stacks : held;
     return offer;
 }
 

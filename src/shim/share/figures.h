@@ -11,6 +11,9 @@
 // Publishes them, if any has changed.
 void figures_update(void);
 
+// What a yield could take off a GPU while the contexts stay.
+uint64_t figures_yieldable_on(int device);
+
 // A rank that is awake can only yield if the rest of its job can stop with it.
 void figures_note_ranks(const struct neighbours *neighbours);
 // Done, or the refusal that this comes to.

@@ -3,11 +3,10 @@
 #include "base/options.h"
 #include "base/units.h"
 #include "share/ranks.h"
+#include "sleep/checkpoint.h"
 
 // A pool gives memory back in pieces of this size.
 #define WORTH_A_TRIM (32 * MIB)
-// A context can't leave a full GPU.
-#define ROOM_FOR_CHECKPOINT (64 * MIB)
 // Enough for a request, so that one which has passed the queue has not woken in vain.
 #define PASSERS_TURN (250 * MILLISECOND)
 #define USE_HALF_LIFE (30 * SECOND)
@@ -27,6 +26,7 @@ enum standing {
 enum rung {
     RUNG_TRIM,
     RUNG_MEMORY,
+    RUNG_STACKS,
     RUNG_CONTEXT
 };
 
@@ -146,7 +146,8 @@ static uint64_t offer_of(const struct entry *member, enum rung rung, const struc
     const struct offer *offer = &member->body.offers[slot_of(member, reach)];
     if (rung == RUNG_TRIM)
         return offer->can_trim >= WORTH_A_TRIM ? offer->can_trim : 0;
-    return rung == RUNG_CONTEXT ? offer->can_give : offer->can_move > offer->can_trim ? offer->can_move : 0;
+    uint64_t bytes = offer->can_move + (rung == RUNG_STACKS ? offer->stacks : 0);
+    return rung == RUNG_CONTEXT ? offer->can_give : bytes > offer->can_trim ? bytes : 0;
 }
 
 static uint64_t total_offer(enum rung rung, const struct reach *reach)
@@ -188,7 +189,7 @@ static bool add_ask(struct ladder_choice *choice, const struct entry *giver, enu
 {
     bool is_idle = standing_of(giver, reach) == STANDING_IDLE;
     enum ask_step step = rung == RUNG_TRIM     ? ASK_TRIM
-                         : rung == RUNG_MEMORY ? (is_idle ? ASK_IDLE_MEMORY : ASK_BUSY_MEMORY)
+                         : rung < RUNG_CONTEXT ? (is_idle ? ASK_IDLE_MEMORY : ASK_BUSY_MEMORY)
                                                : (is_idle ? ASK_IDLE_CONTEXT : ASK_BUSY_CONTEXT);
     for (int i = 0; i < ENTRY_ASKS && choice->asks[i].of != giver->body.stamp; i++) {
         if (!choice->asks[i].of) {
@@ -200,13 +201,13 @@ static bool add_ask(struct ladder_choice *choice, const struct entry *giver, enu
     return false;
 }
 
-// As few contexts as make up what memory can't.
+// As few contexts as make up what memory and stacks can't.
 static uint64_t ask_for_contexts(struct ladder_choice *choice, uint64_t shortfall, const struct reach *reach)
 {
-    uint64_t lacking = subtract_or_zero(shortfall, total_offer(RUNG_MEMORY, reach)), asked = 0;
+    uint64_t lacking = subtract_or_zero(shortfall, total_offer(RUNG_STACKS, reach)), asked = 0;
     for (const struct entry *giver = NULL; lacking && (giver = next_giver(giver, RUNG_CONTEXT, reach));) {
         uint64_t all = offer_of(giver, RUNG_CONTEXT, reach);
-        uint64_t beyond_memory = subtract_or_zero(all, offer_of(giver, RUNG_MEMORY, reach));
+        uint64_t beyond_memory = subtract_or_zero(all, offer_of(giver, RUNG_STACKS, reach));
         if (beyond_memory && add_ask(choice, giver, RUNG_CONTEXT, all, reach)) {
             lacking = subtract_or_zero(lacking, beyond_memory);
             asked += all;
@@ -220,7 +221,7 @@ static struct ladder_choice ask(enum rung rung, uint64_t shortfall, const struct
     struct ladder_choice choice = {.verdict = LADDER_ASK, .reason = REASON_YIELD_UNDER_WAY};
     if (rung == RUNG_CONTEXT) {
         shortfall = subtract_or_zero(shortfall, ask_for_contexts(&choice, shortfall, reach));
-        rung = RUNG_MEMORY;
+        rung = RUNG_STACKS;
     }
     for (const struct entry *giver = NULL; shortfall && (giver = next_giver(giver, rung, reach));) {
         uint64_t bytes = smaller(shortfall, offer_of(giver, rung, reach));
@@ -250,14 +251,15 @@ static struct ladder_choice climb(struct reach reach, uint64_t shortfall,
     FOR_EACH_NEIGHBOUR (other, reach.neighbours)
         if (is_compiling_here(other, STANDING_IN_TURN, &reach))
             return wait_for(REASON_YIELD_UNDER_WAY, other);
-    if (total_offer(RUNG_CONTEXT, &reach) >= shortfall)
-        return ask_or_await_turn(RUNG_CONTEXT, shortfall, reach);
+    for (enum rung rung = RUNG_STACKS; rung <= RUNG_CONTEXT; rung++)
+        if (total_offer(rung, &reach) >= shortfall)
+            return ask_or_await_turn(rung, shortfall, reach);
 
     reach.standing = STANDING_TIED;
     const struct entry *tied = first_of_standing(STANDING_TIED, RUNG_CONTEXT, reach);
     if (total_offer(RUNG_CONTEXT, &reach) >= shortfall) {
         struct ladder_choice choice = {.verdict = LADDER_ASK, .reason = REASON_NEIGHBOUR_TIED};
-        add_ask(&choice, tied, offer_of(tied, RUNG_MEMORY, &reach) ? RUNG_MEMORY : RUNG_CONTEXT, shortfall,
+        add_ask(&choice, tied, offer_of(tied, RUNG_STACKS, &reach) ? RUNG_STACKS : RUNG_CONTEXT, shortfall,
                 &reach);
         return choice;
     }
@@ -319,14 +321,17 @@ static uint64_t spoken_for(const struct reach *reach, const struct precedence *p
     return bytes;
 }
 
-// The part beyond the least is not worth a context, nor a wait for those that are stopped.
+// The part beyond the least is not worth a higher rung, nor a wait for those that are stopped.
 static uint64_t find_goal(struct reach reach, uint64_t taken)
 {
     const struct shortage *shortage = reach.shortage;
     reach.standing = STANDING_TIED;
-    uint64_t reachable = subtract_or_zero(shortage->free_bytes + total_offer(RUNG_MEMORY, &reach), taken);
-    if (reachable < shortage->least)
-        reachable = subtract_or_zero(shortage->free_bytes + total_offer(RUNG_CONTEXT, &reach), taken);
+    uint64_t reachable = 0;
+    for (enum rung rung = RUNG_MEMORY; rung <= RUNG_CONTEXT; rung++) {
+        reachable = subtract_or_zero(shortage->free_bytes + total_offer(rung, &reach), taken);
+        if (reachable >= shortage->least)
+            break;
+    }
     return larger(shortage->least, smaller(shortage->wanted, reachable));
 }
 

@@ -1,7 +1,7 @@
 // Who is to give room to a member that lacks it on one GPU. It only decides: nothing in here has an effect.
 //
-// The rungs are trims, memory, and last contexts. On each, the lowest priority gives first; then the idle
-// before the busy; then the least used for its size. All who are needed are asked at once.
+// The rungs are trims, memory, stacks, and last contexts. On each, the lowest priority gives first; then the
+// idle before the busy; then the least used for its size. All who are needed are asked at once.
 #pragma once
 
 #include "base/result.h"

@@ -7,7 +7,6 @@
 #include "ledger/blocks.h"
 #include "ledger/record.h"
 #include "ledger/timeline.h"
-#include "mover/mover.h"
 #include "reclaim/activity.h"
 #include "reclaim/trim.h"
 #include "room/notices.h"
@@ -80,7 +79,7 @@ static struct result carry_out(const struct demand *demand, const char *cause, s
     // remembered.
     bool is_needed = demand->takes_context || (is_awake && entries_own()->body.job);
     for (int device = 0; device < ENTRY_GPUS; device++) {
-        bytes[device] = mover_movable_on(device) ? bytes[device] : 0;
+        bytes[device] = figures_yieldable_on(device) ? bytes[device] : 0;
         is_needed |= bytes[device] != 0;
     }
     const struct sleep_request request = {

@@ -8,6 +8,8 @@
 
 // A checkpoint needs some free GPU memory itself, so none is begun with less than this.
 #define CHECKPOINT_LEAST_FREE (32 * MIB)
+// What is held back for it.
+#define ROOM_FOR_CHECKPOINT (2 * CHECKPOINT_LEAST_FREE)
 
 // Why the contexts must stay on the GPU, or REASON_NONE. The first needs the claim. The second has only the
 // reasons that are cheap to know.

@@ -101,17 +101,21 @@ static struct result refuse_for_no_gain(enum reason contexts_stay)
 }
 
 // A rank that yields stops with its job, even if it has nothing to give.
-static bool is_pointless(const struct sleep_request *request, enum reason contexts_stay, uint64_t movable)
+static bool is_pointless(const struct sleep_request *request, enum reason contexts_stay, uint64_t gain)
 {
-    return contexts_stay && !movable && !(request->moment == BETWEEN_CALLS && job_has_other_ranks());
+    return contexts_stay && !gain && !(request->moment == BETWEEN_CALLS && job_has_other_ranks());
 }
 
-static bool falls_short(const struct sleep_request *request, const struct mover_plan *plan)
+// Returns what a yield has gained by that.
+static uint64_t lower_stacks(const struct sleep_request *request, const struct mover_plan *plan)
 {
-    for (int device = 0; request->bytes && device < RECORD_MAX_DEVICES; device++)
-        if (plan->bytes_on[device] < request->bytes[device])
-            return true;
-    return !request->bytes;
+    // If the contexts may have to follow, the last of their stacks will make the checkpoint's room.
+    uint64_t kept = request->keeps_context && !checkpoint_evident_obstacle() ? ROOM_FOR_CHECKPOINT : 0;
+    uint64_t before = stack_limit_absent_bytes();
+    for (int device = 0; device < RECORD_MAX_DEVICES; device++)
+        if (!request->bytes || plan->bytes_on[device] < request->bytes[device])
+            stack_limit_lower(device, kept);
+    return request->bytes ? stack_limit_absent_bytes() - before : 0;
 }
 
 static struct result move_and_checkpoint(const struct sleep_request *request, enum reason contexts_stay,
@@ -120,9 +124,7 @@ static struct result move_and_checkpoint(const struct sleep_request *request, en
     struct result moved = mover_move_out(request->keeps_context);
     if (!is_done(&moved))
         return moved;
-    // If the contexts may have to follow, their stacks leave with them, and so make the checkpoint's room.
-    if (falls_short(request, plan) && (!request->keeps_context || checkpoint_evident_obstacle()))
-        stack_limit_lower();
+    uint64_t gain = plan->device_bytes + lower_stacks(request, plan);
     if (!contexts_stay && wake_memory_least_free() < CHECKPOINT_LEAST_FREE)
         contexts_stay = REASON_GPU_TOO_FULL;
     CUresult error = CUDA_SUCCESS;
@@ -135,7 +137,7 @@ static struct result move_and_checkpoint(const struct sleep_request *request, en
     }
     if (error)
         return driver_failure(REASON_CHECKPOINT_FAILED, error);
-    return is_pointless(request, contexts_stay, plan->device_bytes)
+    return is_pointless(request, contexts_stay, gain)
                ? refuse_for_no_gain(contexts_stay)
                : (struct result){.outcome = OUTCOME_DONE, .reason = contexts_stay};
 }
@@ -155,7 +157,8 @@ static struct result leave_gpu(const struct sleep_request *request, bool has_hel
     struct result result = mover_plan_devices(wanted, !contexts_stay, &plan);
     if (!is_done(&result))
         return result;
-    if (is_pointless(request, contexts_stay, plan.device_bytes))
+    // A yield may be only for the stacks.
+    if (!request->bytes && is_pointless(request, contexts_stay, plan.device_bytes))
         return refuse_for_no_gain(contexts_stay);
     if (!contexts_stay && !host_reserve_begin())
         return result_refused(REASON_FEW_DESCRIPTORS, NULL);
