@@ -170,6 +170,22 @@ def test_only_the_shortfall_leaves(lab, block):
     check_and_finish(newcomer, holder)
 
 
+@pytest.mark.parametrize(("lack", "leaves"), [(BLOCK, 3 * BLOCK), (6 * BLOCK, 3 * MODEL)])
+def test_a_large_handle_of_the_servers_leaves_only_if_nothing_smaller_will_do(lab, lack, leaves):
+    holder, newcomer = Member(lab), Member(lab)
+    for units in (4 * MODEL, 3 * MODEL):
+        holder.take(units, block=units, kind="vmm")
+    holder.take(4 * BLOCK)
+    fill_gpu(lab, 64)
+    settle(holder)
+    size = lack * holder.unit + 64
+    newcomer.do(f"take {size} {size} vmm")
+    holder.await_yield()
+    assert leaves - EXCESS <= holder.yielded() <= leaves + BLOCK
+    newcomer.do("drop")
+    check_and_finish(holder, newcomer)
+
+
 @pytest.mark.parametrize("priority", ["normal", "low"])
 def test_the_lowest_priority_moves_first_and_then_the_least_used(lab, priority):
     popular, seldom, newcomer = Member(lab, priority=priority), Member(lab), Member(lab)

@@ -2,6 +2,7 @@
 
 #include "base/host.h"
 #include "base/options.h"
+#include "blocks/backing.h"
 #include "driver/driver.h"
 #include "ledger/blocks.h"
 #include "mover/copier.h"
@@ -52,9 +53,23 @@ static void choose(struct mover_device *device, uint64_t wanted)
         return;
     device->chosen = chosen;
     count = 0;
-    FOR_EACH_EXTENT_ON (device, extent)
-        if (extent->address && !extent->is_absent && !extent->allocation->is_discarded)
+    // A handle of the server's can have any size. One that is far too large goes only if the rest won't do.
+    struct extent *oversized = NULL;
+    uint64_t rest = 0;
+    FOR_EACH_EXTENT_ON (device, extent) {
+        if (!extent->address || extent->is_absent || extent->allocation->is_discarded)
+            continue;
+        if (extent->size <= wanted + LARGEST_EXTENT) {
             chosen[count++] = extent;
+            rest += extent->size;
+        } else if (!oversized || extent->size < oversized->size) {
+            oversized = extent;
+        }
+    }
+    if (oversized && rest < wanted) {
+        chosen[0] = oversized;
+        count = 1;
+    }
     qsort(chosen, count, sizeof(void *), compare_costs);
     while (device->chosen_count < count && device->chosen_bytes < wanted)
         device->chosen_bytes += chosen[device->chosen_count++]->size;
