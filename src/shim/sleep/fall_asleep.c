@@ -12,10 +12,10 @@
 #include "mover/mover.h"
 #include "mover/stack_limit.h"
 #include "reclaim/claim.h"
-#include "reclaim/digest_loader.h"
 #include "reclaim/drain.h"
 #include "reclaim/footprint.h"
 #include "reclaim/frees.h"
+#include "reclaim/kernel_loader.h"
 #include "reclaim/quiet.h"
 #include "reclaim/trim.h"
 #include "room/helper_client.h"
@@ -186,7 +186,7 @@ static void enter_asleep(const char *cause, uint64_t began, uint64_t held_before
 // On success every call waits, and we have the claim.
 static struct result stop_server(const struct sleep_request *request, bool has_helper, uint64_t work_done)
 {
-    digest_loader_run(request->moment == WHEN_QUIET ? QUIET_PATIENCE : 0);
+    kernel_loader_run(request->moment == WHEN_QUIET ? QUIET_PATIENCE : 0);
     if (request->moment == IF_IDLE && gate_work_done() != work_done)
         return result_refused(REASON_MAKING_CALLS, NULL);
     // A busy server would only fill them again. Whoever names a part has seen to them.

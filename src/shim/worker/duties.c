@@ -8,8 +8,8 @@
 #include "gate/gate.h"
 #include "ledger/totals.h"
 #include "reclaim/activity.h"
-#include "reclaim/digest_loader.h"
 #include "reclaim/frees.h"
+#include "reclaim/kernel_loader.h"
 #include "reclaim/quiet.h"
 #include "reclaim/refresh.h"
 #include "reclaim/shortage.h"
@@ -109,14 +109,14 @@ static void load_digest(void)
     bool is_member = membership_is_active();
     if (is_member)
         membership_note_compiling(true);
-    digest_loader_run(0);
+    kernel_loader_run(0);
     if (is_member)
         membership_note_compiling(false);
 }
 
 static uint64_t while_awake(void)
 {
-    if (digest_loader_is_due())
+    if (kernel_loader_is_due())
         load_digest();
     // Apart from the wake, so that nobody waits for it.
     uint64_t mover_rest = mover_tend();

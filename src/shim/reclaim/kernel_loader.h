@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 // Whether to do so now, ahead of a sleep.
-bool digest_loader_is_due(void);
+bool kernel_loader_is_due(void);
 // Does so if it is wanted, which can take seconds. It waits a moment for the GPU to drain, or `patience` if
 // that is longer. Call it at the latest before the gate is held for a sleep.
-void digest_loader_run(uint64_t patience);
+void kernel_loader_run(uint64_t patience);

@@ -2,7 +2,7 @@
 // driver also takes the loader's lock for its compiler, and a library's constructor that holds that lock may
 // be waiting for the worker or at the gate. So a thread of its own does the work, after it has seen that lock
 // free, and the worker waits for it only so long.
-#include "reclaim/digest_loader.h"
+#include "reclaim/kernel_loader.h"
 
 #include "arch/x86_64/spawn.h"
 #include "base/clock.h"
@@ -135,13 +135,13 @@ static bool is_idle(void)
 }
 
 // The server's calls wait for the load. Where its first sleep is in no hurry, that is not worth it before.
-bool digest_loader_is_due(void)
+bool kernel_loader_is_due(void)
 {
     return is_wanted() && clock_now() >= loader.next_try &&
            (options.share || options.host_cache || *options.sleep_dir || (options.idle_sleep && is_idle()));
 }
 
-void digest_loader_run(uint64_t patience)
+void kernel_loader_run(uint64_t patience)
 {
     if (is_wanted() && hash_key_draw() && run_on_thread(pass_loader_lock, LOCK_PATIENCE) &&
         run_on_thread(open_compiler, LIBRARY_PATIENCE)) {
