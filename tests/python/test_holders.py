@@ -151,6 +151,7 @@ def test_a_search_leaves_garbage_and_only_collect_frees_it(lab):
         r"collector found \d+ objects.*released 256 MiB", lab.vacate("trim", "--collect", app.pid).stdout
     )
     assert run(app, "torch.cuda.memory_reserved(), keeping.gc.isenabled()") == (0, False)
+    assert "no garbage, or was running already" in lab.vacate("trim", "--collect", app.pid).stdout
 
 
 def test_collect_without_python_only_trims(lab):

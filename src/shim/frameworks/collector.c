@@ -71,7 +71,10 @@ bool collector_attend(uint64_t submitted, struct reply *reply)
         reply_set(reply, OUTCOME_FAILED, "Python's collector has not got the GIL, or not finished, in 30 s");
         return clock_now() - submitted >= PATIENCE;
     }
-    if (collection.has_run)
+    // It gives 0 at once while another thread collects.
+    if (collection.has_run && !collection.found)
+        reply_set(reply, OUTCOME_DONE, "Python's collector found no garbage, or was running already");
+    else if (collection.has_run)
         reply_set(reply, OUTCOME_DONE, "Python's collector found %" PRIu64 " objects of garbage",
                   collection.found);
     else
