@@ -53,6 +53,7 @@ static struct context *add(const struct record_context *description, size_t resi
     RECORD_SET(context->flags, entry.flags);
     RECORD_SET(context->resident_threads, resident_threads);
     context->first_stack_limit = context->wanted_stack_limit = entry.stack_limit;
+    RECORD_SET(context->keeps_stacks, false);
     context->references = 0;
     RECORD_SET(context->peers, 0);
     contexts.devices |= device_bit(context->device);

@@ -37,6 +37,7 @@ struct context {
     size_t resident_threads;
     size_t first_stack_limit;
     size_t wanted_stack_limit; // the server's own, or the one that the context began with
+    bool keeps_stacks;         // the latest try to lower its limit failed
     device_set peers;          // see blocks/peers.h
 
     // The holder of the claim owns these.

@@ -41,13 +41,17 @@ static void change_absent(CUdevice device, uint64_t change)
     RECORD_SET(record.header->devices[device].released_stack_mib, (uint32_t)((absent + MIB - 1) / MIB));
 }
 
-static void lower_current(const struct context *context, size_t new_limit)
+// False if the driver refuses.
+static bool lower_current(const struct context *context, size_t new_limit)
 {
     // It is read now, because a launch raises it without telling anyone.
     size_t limit;
-    if (!context->resident_threads || driver.context_get_limit(&limit, CU_LIMIT_STACK_SIZE) ||
-        limit <= new_limit || driver.context_set_limit(CU_LIMIT_STACK_SIZE, new_limit))
-        return;
+    if (!context->resident_threads || driver.context_get_limit(&limit, CU_LIMIT_STACK_SIZE))
+        return false;
+    if (limit <= new_limit)
+        return true;
+    if (driver.context_set_limit(CU_LIMIT_STACK_SIZE, new_limit))
+        return false;
     struct lowered *lowered = find_lowered(context);
     if (!lowered) {
         lowered = &stacks.lowered[stacks.count++];
@@ -56,15 +60,20 @@ static void lower_current(const struct context *context, size_t new_limit)
     uint64_t bytes = subtract_or_zero(lowered->limit, new_limit) * context->resident_threads;
     change_absent(context->device, bytes - lowered->bytes);
     lowered->bytes = bytes;
+    return true;
 }
 
 void stack_limit_lower(CUdevice device, uint64_t kept)
 {
     FOR_EACH_CONTEXT (context) {
-        if (context->device == device && driver.context_push(context->handle) == CUDA_SUCCESS) {
-            lower_current(context, limit_that_keeps(context, kept));
+        if (context->device != device)
+            continue;
+        bool is_lowered = false;
+        if (driver.context_push(context->handle) == CUDA_SUCCESS) {
+            is_lowered = lower_current(context, limit_that_keeps(context, kept));
             driver_pop_context();
         }
+        RECORD_SET(context->keeps_stacks, !is_lowered);
     }
 }
 
@@ -72,7 +81,8 @@ uint64_t stack_limit_spare_on(CUdevice device, uint64_t kept)
 {
     uint64_t bytes = 0;
     FOR_EACH_CONTEXT (context)
-        if (RECORD_GET(context->device) == device && !find_lowered(context))
+        if (RECORD_GET(context->device) == device && !RECORD_GET(context->keeps_stacks) &&
+            !find_lowered(context))
             bytes +=
                 subtract_or_zero(RECORD_GET(context->entry->stack_limit), limit_that_keeps(context, kept)) *
                 RECORD_GET(context->resident_threads);

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 // Lowers the limit of each context on the device, until its stacks take `kept` bytes. A context that won't
-// have that keeps them all.
+// have that keeps them all, and has none to spare until a later try works.
 void stack_limit_lower(CUdevice device, uint64_t kept);
 // What that would give up, by the limits that were last recorded. It needs neither the claim nor the gate.
 uint64_t stack_limit_spare_on(CUdevice device, uint64_t kept);

@@ -31,7 +31,7 @@ static PER_PROCESS struct {
     } measurements[ENTRY_GPUS];
     struct result by_ranks;
     struct result refusal; // as what_can_leave gives it
-    bool movable_in_vain;  // it had memory or stacks, and a yield could give up none of them
+    bool movable_in_vain;  // the mover had bytes, and a yield could move none of them
     uint64_t yielded_at;
     uint64_t no_trim_before;
     struct host_room host;
@@ -100,9 +100,7 @@ void figures_note_yield(const struct result *result)
     figures.host_measured_at = 0;
     if (figures.refusal.reason == REASON_ONLY_SHORTFALL)
         figures.refusal.reason = REASON_NONE;
-    figures.movable_in_vain = false;
-    for (int device = 0; result->reason == REASON_NO_GAIN && device < ENTRY_GPUS; device++)
-        figures.movable_in_vain |= figures_yieldable_on(device) != 0;
+    figures.movable_in_vain = result->reason == REASON_NO_GAIN && mover_movable_bytes();
 }
 
 uint64_t figures_last_yield(void)

@@ -1,0 +1,41 @@
+"""What members offer of their contexts' stacks is what they give."""
+
+import pytest
+from share.members import BLOCK, MODEL, ROOM_FOR_ONE, Member, check_and_finish, leave_free, settle, variables
+from sleep.ranks import start_ring
+from tracking.helpers import expect, fill_gpu
+
+pytestmark = pytest.mark.exclusive
+
+
+def test_a_context_that_cannot_leave_does_not_hold_back_the_stacks(lab):
+    holder, newcomer = Member(lab), Member(lab)
+    holder.do("host_memory 2")
+    fill_gpu(lab, 64)
+    settle(holder)
+    expect(newcomer, "take 384 384 vmm", "out of memory")
+    newcomer.do("take 160 160 vmm")
+
+
+def test_a_context_that_cannot_leave_does_not_hold_back_later_memory(lab):
+    holder, newcomer = Member(lab), Member(lab)
+    holder.do("host_memory 2")
+    leave_free(lab, ROOM_FOR_ONE)
+    settle(holder)
+    size = ROOM_FOR_ONE * holder.unit + 320
+    expect(newcomer, f"take {size} {size} vmm", "out of memory")
+    holder.take(MODEL)
+    settle(holder)
+    newcomer.take(MODEL)
+    check_and_finish(holder, newcomer)
+
+
+@pytest.mark.sim_only
+def test_ranks_whose_stacks_stay_are_not_asked_for_ever(lab):
+    fault = {"SIM_FAULT": "call=cuCtxSetLimit,thread=vacate,repeat=1,error=999"}
+    job, server = start_ring(lab, 2, BLOCK, variables(sleep_context="keep") | fault), Member(lab)
+    job.await_being_one()
+    fill_gpu(lab, 64)
+    settle()
+    expect(server, "take 256 256 vmm", "out of memory")
+    job.run_and_check(1)
