@@ -39,3 +39,14 @@ def test_ranks_whose_stacks_stay_are_not_asked_for_ever(lab):
     settle()
     expect(server, "take 256 256 vmm", "out of memory")
     job.run_and_check(1)
+
+
+def test_a_member_gives_no_more_stacks_than_it_can_get_back(lab):
+    first, second = (Member(lab, sleep_context="keep") for _ in range(2))
+    fill_gpu(lab, 64)
+    settle(first, second)
+    # Arrays can't move, so stacks are all that either has to give.
+    while second.ask("array 16") == "ok":
+        pass
+    assert first.status()["sleep"]["yields"]
+    assert first.ask("read_stack_limit") == "1024"

@@ -109,8 +109,9 @@ static bool is_pointless(const struct sleep_request *request, enum reason contex
 // Returns what a yield has gained by that.
 static uint64_t lower_stacks(const struct sleep_request *request, const struct mover_plan *plan)
 {
-    // If the contexts may have to follow, the last of their stacks will make the checkpoint's room.
-    uint64_t kept = request->keeps_context && !checkpoint_evident_obstacle() ? ROOM_FOR_CHECKPOINT : 0;
+    // The last of them make a later checkpoint's room. No member offers those, so one that gave them could
+    // not get them back.
+    uint64_t kept = request->keeps_context ? ROOM_FOR_CHECKPOINT : 0;
     uint64_t before = stack_limit_absent_bytes();
     for (int device = 0; device < RECORD_MAX_DEVICES; device++)
         if (!request->bytes || plan->bytes_on[device] < request->bytes[device])
