@@ -186,6 +186,20 @@ def test_a_large_handle_of_the_servers_leaves_only_if_nothing_smaller_will_do(la
     check_and_finish(holder, newcomer)
 
 
+@pytest.mark.sim_only
+def test_a_large_handle_that_has_its_copy_leaves_if_the_host_has_no_room_for_smaller_ones(lab):
+    holder, newcomer = Member(lab, host_limit="448M"), Member(lab)
+    holder.take(4 * MODEL, block=4 * MODEL, kind="vmm")
+    leave_free(lab, ROOM_FOR_ONE)
+    settle(holder)
+    newcomer.take(2 * MODEL, block=2 * MODEL, kind="vmm")
+    newcomer.do("drop")
+    holder.take(MODEL)
+    settle(holder)
+    newcomer.take(MODEL, block=MODEL, kind="vmm")
+    check_and_finish(newcomer, holder)
+
+
 @pytest.mark.parametrize("priority", ["normal", "low"])
 def test_the_lowest_priority_moves_first_and_then_the_least_used(lab, priority):
     popular, seldom, newcomer = Member(lab, priority=priority), Member(lab), Member(lab)

@@ -43,7 +43,7 @@ static int compare_costs(const void *left, const void *right)
                            : (a->address > b->address) - (a->address < b->address);
 }
 
-static void choose(struct mover_device *device, uint64_t wanted)
+static void choose(struct mover_device *device, uint64_t wanted, uint64_t most_excess)
 {
     size_t count = 1;
     FOR_EACH_EXTENT_ON (device, extent)
@@ -59,7 +59,7 @@ static void choose(struct mover_device *device, uint64_t wanted)
     FOR_EACH_EXTENT_ON (device, extent) {
         if (!extent->address || extent->is_absent || extent->allocation->is_discarded)
             continue;
-        if (extent->size <= wanted + LARGEST_EXTENT) {
+        if (subtract_or_zero(extent->size, wanted) <= most_excess) {
             chosen[count++] = extent;
             rest += extent->size;
         } else if (!oversized || extent->size < oversized->size) {
@@ -133,11 +133,23 @@ static struct result plan_homes(bool context_leaves, uint64_t *host_bytes)
     return result_done();
 }
 
+static struct result choose_and_plan(const uint64_t wanted[RECORD_MAX_DEVICES], uint64_t most_excess,
+                                     bool context_leaves, uint64_t *host_bytes)
+{
+    plan_forget();
+    *host_bytes = 0;
+    FOR_EACH_MOVER_DEVICE (device)
+        if (wanted[ordinal_of(device)])
+            choose(device, wanted[ordinal_of(device)], most_excess);
+    return plan_homes(context_leaves, host_bytes);
+}
+
 struct result plan_make(const uint64_t wanted[RECORD_MAX_DEVICES], uint64_t sleep, bool context_leaves,
                         uint64_t *host_bytes)
 {
     host_cache_drop_useless();
     uint64_t room = *options.sleep_dir ? room_in_host(context_leaves) : 0;
+    uint64_t of_scanned[RECORD_MAX_DEVICES] = {0};
     FOR_EACH_MOVER_DEVICE (device) {
         CUdevice ordinal = ordinal_of(device);
         if (!wanted[ordinal] || workspace_enter(device))
@@ -146,9 +158,12 @@ struct result plan_make(const uint64_t wanted[RECORD_MAX_DEVICES], uint64_t slee
         if (*options.sleep_dir)
             drop_homes_without_room(device, &room);
         driver_pop_context();
-        choose(device, wanted[ordinal]);
+        of_scanned[ordinal] = wanted[ordinal];
     }
-    struct result result = plan_homes(context_leaves, host_bytes);
+    struct result result = choose_and_plan(of_scanned, LARGEST_EXTENT, context_leaves, host_bytes);
+    // A large handle may have its copy already, where the host has no room for the smaller ones.
+    if (!is_done(&result) || (*host_bytes && *host_bytes + host_margin() > host_available_memory().bytes))
+        result = choose_and_plan(of_scanned, UINT64_MAX, context_leaves, host_bytes);
     if (!is_done(&result))
         plan_forget();
     return result;
