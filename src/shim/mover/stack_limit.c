@@ -80,12 +80,13 @@ void stack_limit_lower(CUdevice device, uint64_t kept)
 uint64_t stack_limit_spare_on(CUdevice device, uint64_t kept)
 {
     uint64_t bytes = 0;
-    FOR_EACH_CONTEXT (context)
+    FOR_EACH_CONTEXT (context) {
+        const struct record_context *entry = record_entry(TABLE_CONTEXTS, RECORD_GET(context->id));
         if (RECORD_GET(context->device) == device && !RECORD_GET(context->keeps_stacks) &&
             !find_lowered(context))
-            bytes +=
-                subtract_or_zero(RECORD_GET(context->entry->stack_limit), limit_that_keeps(context, kept)) *
-                RECORD_GET(context->resident_threads);
+            bytes += subtract_or_zero(RECORD_GET(entry->stack_limit), limit_that_keeps(context, kept)) *
+                     RECORD_GET(context->resident_threads);
+    }
     return bytes;
 }
 
