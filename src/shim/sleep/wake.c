@@ -126,7 +126,7 @@ static CUresult come_back(void)
         wake_memory_note_restore();
     if (!error && !(error = stack_limit_restore()) && (error = mover_bring_back_devices(wake.most_to_move)))
         for (int device = 0; device < RECORD_MAX_DEVICES; device++)
-            stack_limit_lower(device, 0);
+            stack_limit_lower(device, ROOM_FOR_CHECKPOINT);
     wake_memory_publish();
     // A member that shares may want more than its wake does.
     wake_memory_release(error || wake_memory_needed() || entries_own()->body.flags & MEMBER_SHARES);
