@@ -108,6 +108,8 @@ struct explanation result_explain(const struct result *result)
     CASE(REASON_NEIGHBOUR_DOES_NOT_ANSWER, "room on GPU %d that is held by %s, which does not answer", gpu, subject);
     CASE(REASON_NEIGHBOUR_IS_ABOVE, "room on GPU %d that is held by %s, which has a higher priority and could not "
          "get it back", gpu, subject);
+    CASE(REASON_RIVAL_WAITS, "room on GPU %d that is held by %s, whose job is waiting too; if the two jobs wait for "
+         "each other, end one, and use --share for jobs that don't fit together", gpu, subject);
     CASE(REASON_RANK_WAITS, "room for %s, another rank of its job, whose 'vacate status' says who holds that", subject);
     CASE(REASON_REST_OF_ROOM, "the rest of its room");
     CASE(REASON_ANOTHER_WAKE, "another process to finish waking on GPU %d", gpu);

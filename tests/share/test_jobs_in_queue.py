@@ -1,12 +1,17 @@
-"""Jobs that don't share, and don't fit together. Their ranks wake one by one."""
+"""Jobs that don't share, and don't fit together. Their ranks wake one by one.
+
+The long form: JOB_TRIALS=40 scripts/test tests/share/test_jobs_in_queue.py -k random
+"""
 
 import signal
 import time
+from collections import Counter
 
 import pytest
 from harness import wait_until
 from share.members import MODEL, PATIENCE, Member, check_and_finish, leave_free_on, seeing
-from sleep.ranks import Job
+from sleep.ranks import Job, new_chance, setting
+from tracking.helpers import figure, logged
 
 pytestmark = [pytest.mark.exclusive, pytest.mark.sim_only]
 
@@ -14,35 +19,64 @@ pytestmark = [pytest.mark.exclusive, pytest.mark.sim_only]
 RANK_MIB = MODEL + 266
 LONGEST_DEFERENCE = 15
 SMALL_NEEDS_HEAD_START = 2
+GPUS = 3
+BY_COMMAND = {"VACATE_IDLE_SLEEP": "1h"}
+TWO_LAYOUTS = pytest.mark.parametrize("gpus, room", [((0, 1), 1), ((0, 0), 2)], ids=["two GPUs", "one GPU"])
 
 
 def await_states(job, *states):
     wait_until(lambda: tuple(status["state"] for status in job.statuses()) == states, states, PATIENCE)
 
 
-def sleeping_jobs(lab, gpus, ranks_that_fit):
-    def start(index, name):
-        env = {"VACATE_IDLE_SLEEP": "500ms"} | seeing(gpus[index])
-        return lab.start("sleep/rank", name, index, len(gpus), MODEL, env=env)
+def start_job(lab, name, gpus, env=None):
+    """Each rank has one of `gpus`, which may be a pair."""
 
-    lab.env["SIM_DEVICES"] = 2
-    jobs = [Job(lab, len(gpus), start, name) for name in ("first", "second")]
-    for job in jobs:
-        job.await_start().await_being_one()
-        await_states(job, *["asleep"] * len(gpus))
-    leave_free_on(lab, ranks_that_fit * RANK_MIB + MODEL // 2, *set(gpus))
+    def start(index, name):
+        own = gpus[index]
+        place = seeing(*own) | {"RANK_ON_TWO_GPUS": 1} if isinstance(own, tuple) else seeing(own)
+        options = {"VACATE_IDLE_SLEEP": "500ms", "VACATE_FAST_SLEEP": "yes", "VACATE_NAME": name}
+        return lab.start("sleep/rank", name, index, len(gpus), MODEL, env=options | place | (env or {}))
+
+    lab.env["SIM_DEVICES"] = GPUS
+    return Job(lab, len(gpus), start, name)
+
+
+def sleeping_job(lab, name, gpus, env=None):
+    job = start_job(lab, name, gpus, env).await_start()
+    job.await_being_one()
+    if env == BY_COMMAND:
+        job.sleep()
+    job.await_sleep()
+    return job
+
+
+def leave_room_for(lab, ranks, *gpus):
+    leave_free_on(lab, ranks * RANK_MIB + MODEL // 2, *set(gpus))
+
+
+def sleeping_jobs(lab, gpus, ranks_that_fit, env=None):
+    jobs = [sleeping_job(lab, name, gpus, env) for name in ("first", "second")]
+    leave_room_for(lab, ranks_that_fit, *gpus)
     return jobs
 
 
-def call(job, index):
-    """Gives the state in which the rank then stays."""
-    job.ranks[index].ask("until 1")
+def outcome(job, index):
+    """The state in which a rank that was called then stays."""
 
     def state():
         status = job.statuses()[index]
         return "awake" if status["state"] == "awake" else status["sleep"]["waiting_for"]
 
     return wait_until(state, "a wake or a wait", PATIENCE)
+
+
+def call(job, index):
+    job.ranks[index].ask("until 1")
+    return outcome(job, index)
+
+
+def wake(job, index):
+    job.lab.vacate("wake", job.ranks[index].pid, "--timeout", f"{LONGEST_DEFERENCE // 2}s")
 
 
 def finish(*jobs):
@@ -52,21 +86,13 @@ def finish(*jobs):
         assert job.ask("check") == ["1"] * len(job.ranks)
 
 
-@pytest.mark.parametrize("gpus, room", [((0, 1), 1), ((0, 0), 2)], ids=["two GPUs", "one GPU"])
+@TWO_LAYOUTS
 def test_a_job_that_has_begun_to_wake_keeps_the_room_of_its_other_ranks(lab, gpus, room):
     first, second = sleeping_jobs(lab, gpus, room)
     assert call(first, 0) == "awake"
     state = call(second, 1)
     finish(first, second)
-    assert f"reserved for rank (pid {first.ranks[1].pid})" in state
-
-
-def test_of_two_jobs_that_have_begun_the_earlier_goes_on_and_passes_the_queue(lab):
-    later, earlier = sleeping_jobs(lab, (0, 0, 0), 4)
-    assert [call(earlier, 0), call(later, 0)] == ["awake"] * 2
-    assert "reserved for" in call(later, 1)
-    assert [call(earlier, 1), call(earlier, 2)] == ["awake"] * 2
-    finish(earlier, later)
+    assert f"reserved for {first.name} (pid {first.ranks[1].pid})" in state
 
 
 def test_a_rank_that_falls_asleep_keeps_its_room_while_its_job_is_awake(lab):
@@ -79,32 +105,132 @@ def test_a_rank_that_falls_asleep_keeps_its_room_while_its_job_is_awake(lab):
     finish(second)
 
 
+def test_a_rank_that_has_never_slept_keeps_the_room_of_its_job(lab):
+    second = sleeping_job(lab, "second", (0, 1))
+    first = start_job(lab, "first", (0, 1))
+    first.ranks[0].send("until 1")
+    first.await_start()
+    assert first.ranks[0].read_line(PATIENCE) == "0"
+    first.await_being_one()
+    await_states(first, "awake", "asleep")
+    assert first.statuses()[0]["sleep"]["sleeps"] == 0
+    leave_room_for(lab, 0, 0)
+    leave_room_for(lab, 1, 1)
+    call(second, 1)
+    finish(first, second)
+
+
+def test_a_job_never_passes_for_a_lack_of_room_that_no_call_has_shown(lab):
+    first, second = sleeping_jobs(lab, (0, 1), 1)
+    assert call(first, 0) == "awake"
+    call(second, 1)
+    time.sleep(LONGEST_DEFERENCE + 2)
+    finish(first, second)
+
+
+def test_a_job_never_passes_while_a_rank_lacks_room_on_its_second_gpu(lab):
+    first, second = sleeping_job(lab, "first", (0, 1, 1)), sleeping_job(lab, "second", ((1, 0), 1))
+    leave_room_for(lab, 1, 0)
+    leave_room_for(lab, 2, 1)
+    assert call(first, 0) == "awake"
+    second.ask("until 1")
+    time.sleep(LONGEST_DEFERENCE + 2)
+    finish(first, second)
+
+
 @pytest.mark.parametrize("stopped", [None, 0, 1], ids=["busy", "awake rank stopped", "sleeper stopped"])
-def test_a_job_that_fits_passes_one_that_stays_partly_awake_and_is_then_the_earlier(lab, stopped):
+def test_a_job_that_fits_does_not_wait_for_one_that_is_partly_awake(lab, stopped):
     first, second = sleeping_jobs(lab, (0, 0, 0), 4)
     assert [call(first, 0), call(second, 0)] == ["awake"] * 2
     if stopped is not None:
         first.ranks[stopped].send_signal(signal.SIGSTOP)
-    assert "reserved for" in call(second, 1)
-    await_states(second, "awake", "awake", "asleep")
+    assert call(second, 1) == "awake"
     if stopped is not None:
         first.ranks[stopped].send_signal(signal.SIGCONT)
     assert "reserved for" in call(first, 1)
     finish(second, first)
 
 
-@pytest.mark.parametrize("gpus, room", [((0, 1), 1), ((0, 0), 2)], ids=["two GPUs", "one GPU"])
-def test_a_job_that_fits_only_in_part_never_passes(lab, gpus, room):
-    first, second = sleeping_jobs(lab, gpus, room)
+def test_a_job_that_has_begun_does_not_queue_behind_one_that_needs_its_room(lab):
+    first, second = sleeping_job(lab, "first", (1, 0)), sleeping_job(lab, "second", ((1, 0), 2))
+    leave_room_for(lab, 1, 0, 1)
     assert call(first, 0) == "awake"
-    second.ask("until 1")
-    time.sleep(LONGEST_DEFERENCE + 2)
-    await_states(second, "waking", "waking")
+    second.ranks[0].ask("until 1")
+    assert outcome(second, 0) != "awake" == call(first, 1)
     finish(first, second)
 
 
+def test_ranks_that_never_fit_together_can_take_turns(lab):
+    """As a trainer and the server to which it sends its weights."""
+    job, _ = sleeping_jobs(lab, (0, 0), 1, BY_COMMAND)
+    for index in (0, 1):
+        wake(job, index)
+        lab.vacate("sleep", job.ranks[index].pid)
+
+
+def test_a_rank_that_is_called_often_leaves_the_others_asleep_and_their_room_to_a_job_that_fits(lab):
+    first, second = sleeping_job(lab, "first", (0, 1)), sleeping_job(lab, "second", (1, 1))
+    leave_room_for(lab, 2, 1)
+    assert first.ranks[0].ask("check") == "0"
+    second.ask("until 1")
+    wait_until(lambda: first.ranks[0].ask("check") and second.steps(), "a step", LONGEST_DEFERENCE // 2)
+    assert first.statuses()[1]["sleep"]["wakes"] == 0
+
+
+@pytest.mark.parametrize("mishap", ["kill", "exit"])
+def test_no_room_is_kept_for_a_rank_that_is_gone(lab, mishap):
+    first, second = sleeping_jobs(lab, (0, 1), 1, BY_COMMAND)
+    assert call(first, 0) == "awake"
+    assert "reserved for" in call(second, 1)
+    first.ranks[1].kill() if mishap == "kill" else first.ranks[1].ask("exit")
+    wake(second, 1)
+
+
+def test_a_rank_whose_peer_is_stopped_wakes_if_its_job_fits(lab):
+    first, second = sleeping_jobs(lab, (0, 0), 3)
+    assert call(first, 0) == "awake"
+    second.ranks[1].send_signal(signal.SIGSTOP)
+    second.ranks[0].ask("until 1")
+    wake(second, 0)
+    second.ranks[1].send_signal(signal.SIGCONT)
+    finish(first, second)
+
+
+@pytest.mark.parametrize("rival_gpu, state", [(1, "reserved for"), (2, "awake")])
+def test_a_rank_that_cannot_see_the_gpu_of_another_waits_only_for_a_job_that_is_there(lab, rival_gpu, state):
+    """As in a container that was given one GPU."""
+
+    def start(index, name):
+        env = {"VACATE_IDLE_SLEEP": "500ms"} | (seeing(1) if index else {"SIM_DEVICES": 1})
+        return lab.start("sleep/rank", name, index, 2, MODEL, env=env)
+
+    first = sleeping_job(lab, "first", (0, rival_gpu))
+    second = Job(lab, 2, start, "second").await_start()
+    second.await_being_one()
+    second.await_sleep()
+    leave_room_for(lab, 1, 0, 1)
+    assert call(first, 1) == "awake"
+    assert state in call(second, 0)
+    finish(second, first)
+
+
+def test_jobs_that_have_grown_into_each_others_room_say_so(lab):
+    jobs = first, second = sleeping_jobs(lab, (0, 1), 2, BY_COMMAND)
+    for index, job in enumerate(jobs):
+        wake(job, index)
+        assert job.ranks[index].ask("grow") == "ok"
+    for job in jobs:
+        job.ask("until 1")
+    for waiter, holder in ((first.ranks[1], second.ranks[1]), (second.ranks[0], first.ranks[0])):
+        (warning,) = wait_until(lambda rank=waiter: logged(rank, "warning"), "a warning", PATIENCE)
+        assert f"(pid {holder.pid}), whose job is waiting too" in warning
+    assert "whose job is waiting too" in outcome(first, 1)
+    second.kill()
+    finish(first)
+
+
 def test_a_member_does_not_wait_behind_a_rank_that_waits_for_another_job(lab):
-    lab.env["SIM_DEVICES"] = 2
+    lab.env["SIM_DEVICES"] = GPUS
     member = Member(lab, MODEL, env=seeing(1), sleep_context="keep")
     lab.vacate("sleep", member.pid)
     first, second = sleeping_jobs(lab, (0, 1), 1)
@@ -126,3 +252,62 @@ def test_jobs_that_are_called_at_once_both_get_their_turns(lab):
             wait_until(lambda job=job, step=step: job.steps() == step, "a step", PATIENCE)
         for job in jobs:
             await_states(job, "asleep", "asleep")
+
+
+def random_job(lab, chance, name, room):
+    """It fits while the others sleep."""
+    while True:
+        gpus = chance.choices([*range(GPUS), (0, 1), (2, 0)], [3] * GPUS + [1, 1], k=chance.choice([2, 2, 3]))
+        uses = Counter(gpu for own in gpus for gpu in (own if isinstance(own, tuple) else [own]))
+        if all(uses[gpu] <= room[gpu] for gpu in uses):
+            print(name, gpus)
+            return sleeping_job(lab, name, gpus, {"VACATE_IDLE_SLEEP": f"{chance.choice([100, 300])}ms"})
+
+
+def call_in_random_order(lab, chance, jobs, step):
+    """With other requests, and stops, between the calls."""
+    ranks = [rank for job in jobs for rank in job.ranks]
+    stopped = set()
+    for called in chance.sample(ranks, len(ranks)):
+        called.send(f"until {step}")
+        rank = chance.choice(ranks)
+        (event,) = chance.choices(["sleep", "wake", "stop", "continue", None], [2, 2, 2, 2, 4])
+        if event in ("sleep", "wake"):
+            lab.start(lab.command, event, rank.pid, shim=False)
+        time.sleep(chance.choice([0, 0, 0.01, 0.1, 0.4]) * chance.random())
+        if event == "stop":
+            stopped.add(rank)
+            rank.send_signal(signal.SIGSTOP)
+        while stopped and event == "continue":
+            stopped.pop().send_signal(signal.SIGCONT)
+    for rank in stopped:
+        rank.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("trial", range(setting("JOB_TRIALS", 1)))
+def test_jobs_never_wait_for_each_other_under_random_calls_and_mishaps(lab, trial):
+    chance, steps = new_chance(), setting("JOB_STEPS", 6)
+    room = [chance.choice([1, 1, 2]) for _ in range(GPUS)]
+    jobs = [random_job(lab, chance, f"job{number}", room) for number in range(4)]
+    for gpu, ranks in enumerate(room):
+        leave_room_for(lab, ranks, gpu)
+    for step in range(1, steps + 1):
+        call_in_random_order(lab, chance, jobs, step)
+        # Late, since the room that it leaves makes the rest easier.
+        if step == steps - 1:
+            victim = jobs.pop(chance.randrange(len(jobs)))
+            chance.choice(victim.ranks).kill()
+            time.sleep(chance.random())
+            victim.kill()
+        for job in jobs:
+            assert [rank.read_line(PATIENCE) for rank in job.ranks] == [str(step - 1)] * len(job.ranks)
+        wait_until(
+            lambda step=step: all(job.steps() == step for job in jobs), "all to step", 2 * PATIENCE, 0.1
+        )
+    for job in jobs:
+        assert job.ask("check") == [str(steps)] * len(job.ranks)
+    wakes = [
+        int(line.split()[2]) for job in jobs for rank in job.ranks for line in logged(rank, "awake after")
+    ]
+    figure(f"the longest of {len(wakes)} wakes took {max(wakes)} ms with its wait")

@@ -6,14 +6,17 @@
  *
  * RANK_WAY says how they share it: by a `descriptor` (the default), a `fabric` handle or an `ipc` handle, in
  * a `pool`, or as a `file` of host memory, as NCCL does between GPUs without a link.
+ * With RANK_ON_TWO_GPUS it has as much again on its second GPU.
  *
  * It answers each line of stdin:
  *   until N   runs steps until it has begun N, and gives the number that it has begun so far
  *   steps     gives the number that have ended
  *   check     waits for those that it was told to run, checks every byte, and gives that number
  *   hoard     exports memory that nobody imports
+ *   grow      allocates as much as its model
  *   close     stops using the next rank's memory
- *   leave     frees its own, after that */
+ *   leave     frees its own, after that
+ *   exit      begins an exit that never ends */
 #include "sleeper.h"
 
 #include <pthread.h>
@@ -43,6 +46,7 @@ static struct {
     CUmemoryPool own_pool, next_pool;
     CUdeviceptr own_mailbox, next_mailbox, counter, blocks[MOST_BLOCKS];
     size_t block_count;
+    bool lingers;
 } rank;
 
 static struct {
@@ -196,6 +200,13 @@ static void load(size_t size)
     write_pattern(rank.counter, MIB, 0);
 }
 
+static void load_second_gpu(size_t size)
+{
+    use_primary_context(1);
+    write_pattern(plain_block(size), size, 0);
+    CHECK(cuCtxSetCurrent(rank.context));
+}
+
 static void launch_collective(void)
 {
     static uint32_t round;
@@ -255,6 +266,12 @@ static void hoard(void)
     say("ok");
 }
 
+static void grow(void)
+{
+    plain_block(rank.block_count * BLOCK);
+    say("ok");
+}
+
 static void let_go_of(CUdeviceptr mailbox, CUmemoryPool pool)
 {
     if (is_way("file")) {
@@ -271,9 +288,19 @@ static void let_go_of(CUdeviceptr mailbox, CUmemoryPool pool)
     say("ok");
 }
 
+static void linger(void)
+{
+    if (!rank.lingers)
+        return;
+    say("ok");
+    while (hear())
+        continue;
+}
+
 int main(int argc, char **argv)
 {
     EXPECT_EQ(argc, 5);
+    atexit(linger);
     rank.job = argv[1];
     rank.index = (unsigned)strtoul(argv[2], NULL, 10);
     rank.count = (unsigned)strtoul(argv[3], NULL, 10);
@@ -283,10 +310,12 @@ int main(int argc, char **argv)
     rank.way = getenv("RANK_WAY");
     join_ring();
     load(strtoul(argv[4], NULL, 10) * MIB);
+    if (getenv("RANK_ON_TWO_GPUS"))
+        load_second_gpu(rank.block_count * BLOCK);
     pthread_t thread;
     EXPECT_EQ(pthread_create(&thread, NULL, run_steps, NULL), 0);
     say("ready");
-    for (const char *line; (line = hear());) {
+    for (const char *line; !rank.lingers && (line = hear());) {
         if (strncmp(line, "until ", strlen("until ")) == 0)
             run_until((unsigned)strtoul(line + strlen("until "), NULL, 10));
         else if (strcmp(line, "steps") == 0)
@@ -295,6 +324,10 @@ int main(int argc, char **argv)
             check();
         else if (strcmp(line, "hoard") == 0)
             hoard();
+        else if (strcmp(line, "exit") == 0)
+            rank.lingers = true;
+        else if (strcmp(line, "grow") == 0)
+            grow();
         else if (strcmp(line, "close") == 0)
             let_go_of(rank.next_mailbox, rank.next_pool);
         else

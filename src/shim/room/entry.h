@@ -11,7 +11,7 @@
 #define NOTICE_SUFFIX ".notice"
 
 enum {
-    ENTRY_VERSION = 4,
+    ENTRY_VERSION = 5,
     ENTRY_SIZE = 4096,
     ENTRY_GPUS = 32,
     ENTRY_RESOURCES = 1 + ENTRY_GPUS,
@@ -56,6 +56,7 @@ enum member_flag {
     MEMBER_STAYS = 1024,     // it can't yield, and so neither can its job
     MEMBER_IS_CALLED = 2048, // it has a reason of its own to wake, so the other ranks wake too
     MEMBER_IS_BACK = 4096,   // it has all of its memory, and waits only for the other ranks
+    MEMBER_IS_ENDING = 8192, // a rank that exits or is lost, so no room is kept for it
     MEMBER_STATE_FLAGS = MEMBER_GATHERS | MEMBER_IS_BLOCKED | MEMBER_AWAITS_TURN,
     MEMBER_QUEUE_FLAGS = MEMBER_STATE_FLAGS | MEMBER_NEEDS_LITTLE | MEMBER_IS_CALLED | MEMBER_IS_BACK,
 };
@@ -120,13 +121,9 @@ struct entry_body {
     // When its figures were last known to be right. It is kept up only while another member is blocked.
     uint64_t confirmed_at;
 
-    uint64_t job; // the same in all ranks of a job, and 0 for a process that is alone
-    // For a rank that does not share: since when its job has had a rank awake that has slept before, or 0
-    // unless this is one; and what its own next wake needs.
-    uint64_t job_woke_at;
-    uint64_t lacks[ENTRY_RESOURCES];
-    uint64_t job_short_at; // when it last found too little room on a GPU for all that its job lacks there
-    uint64_t outlook;      // the state in which it would wait for room, if it were the only rank
+    uint64_t job;                    // the same in all ranks of a job, and 0 for a process that is alone
+    uint64_t lacks[ENTRY_RESOURCES]; // what its next wake needs
+    uint64_t outlook;                // the state in which it would wait for room, if it were the only rank
     // How ranks find each other and stop together. Any value is safe.
     struct rank_note {
         uint64_t ties[32];

@@ -6,7 +6,9 @@
 #include "base/lock.h"
 #include "base/process.h"
 #include "driver/loaded_modules.h"
+#include "driver/nvml.h"
 #include "driver/nvml_types.h"
+#include "room/entry.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -15,6 +17,7 @@
 #include <sys/socket.h>
 
 #define ANSWER_TIMEOUT (10 * SECOND)
+#define UUID_SIZE 96
 
 static PER_PROCESS struct {
     pthread_mutex_t lock;
@@ -85,6 +88,27 @@ bool helper_read_free(unsigned nvml_index, uint64_t *free_bytes)
     memcpy(&memory, query.data, sizeof memory);
     *free_bytes = memory.free;
     return true;
+}
+
+// 0 if NVML does not answer. For the worker.
+static uint64_t id_of(unsigned nvml_index)
+{
+    static PER_PROCESS uint64_t ids[NVML_MOST_DEVICES];
+    struct helper_message query = {
+        .operation = HELPER_CALL,
+        .arguments = {{ARGUMENT_DEVICE, nvml_index}, {ARGUMENT_DATA, 0}, {ARGUMENT_NUMBER, UUID_SIZE}},
+        .text = "nvmlDeviceGetUUID"};
+    if (!ids[nvml_index] && helper_ask(&query) == NVML_OK)
+        ids[nvml_index] = entry_resource_id((const char *)query.data);
+    return ids[nvml_index];
+}
+
+bool helper_read_free_by_id(uint64_t id, uint64_t *free_bytes)
+{
+    for (unsigned index = 0; id && index < nvml_devices()->count; index++)
+        if (id_of(index) == id)
+            return helper_read_free(index, free_bytes);
+    return false;
 }
 
 void helper_disown(void)

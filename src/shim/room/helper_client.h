@@ -13,6 +13,8 @@ bool helper_start(void);
 int helper_ask(struct helper_message *message);
 
 bool helper_read_free(unsigned nvml_index, uint64_t *free_bytes);
+// For the worker. The GPU is one of an entry's, and may be hidden from CUDA here.
+bool helper_read_free_by_id(uint64_t id, uint64_t *free_bytes);
 
 // In a forked child, whose copy of the socket would keep the helper alive.
 void helper_disown(void);

@@ -1,13 +1,17 @@
 #include "room/queue.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/process.h"
 #include "base/units.h"
+#include "room/helper_client.h"
 #include "room/notices.h"
 #include "room/precedence.h"
-#include "room/waking_jobs.h"
+#include "room/rival_jobs.h"
 
 #include <string.h>
+
+#define RIVAL_PATIENCE (5 * SECOND)
 
 static PER_PROCESS bool is_published;
 
@@ -22,17 +26,20 @@ static struct result check_need(const struct neighbours *neighbours, const struc
     if (!need->read_free(need->slot, &free_bytes))
         return (struct result){
             .outcome = OUTCOME_FAILED, .reason = REASON_FREE_UNKNOWN, .device = need->slot - 1};
-    struct entry_body *own = &entries_own()->body;
-    struct precedence others = precedence_over(own, neighbours, queue_of(need->slot), need->id, free_bytes);
-    uint64_t for_job = need->bytes + waking_jobs_lack_of_other_ranks(own, neighbours, need->id);
-    if (free_bytes < for_job + others.reserved)
-        own->job_short_at = neighbours->read_at;
-    struct kept_room kept = waking_jobs_kept_room(own, neighbours, need->id);
-    bool waits_for_job = kept.rank && free_bytes < need->bytes + others.reserved + kept.bytes;
-    if (waits_for_job)
-        own->flags |= MEMBER_IS_BLOCKED;
+    struct entry *own = entries_own();
+    enum queue queue = queue_of(need->slot);
+    struct precedence others = precedence_over(&own->body, neighbours, queue, need->id, free_bytes);
+    struct rivals rivals = rivals_on(need->id, own, neighbours);
+    bool waits_for_rival = rivals.sleeper && free_bytes < need->bytes + others.reserved + rivals.lack &&
+                           !rivals_leave_room(own, neighbours, helper_read_free_by_id);
+    if (waits_for_rival)
+        own->body.flags |= MEMBER_IS_BLOCKED;
+    // Those ahead of such a job may need what it holds, which it can't give up while its ranks wait for us.
+    bool has_begun = queue == GPU_QUEUE && rivals_job_has_begun(own, neighbours);
     struct result result = result_done();
-    if (free_bytes < need->bytes)
+    if (has_begun && rivals.occupant && (free_bytes < need->bytes || waits_for_rival))
+        result = result_failed(REASON_RIVAL_WAITS, entry_label(rivals.occupant).text);
+    else if (free_bytes < need->bytes)
         result = result_failed(REASON_TOO_LITTLE_FREE,
                                others.largest_neighbour ? entry_label(others.largest_neighbour).text : NULL);
     else if (others.reserver && free_bytes < need->bytes + others.reserved)
@@ -40,9 +47,10 @@ static struct result check_need(const struct neighbours *neighbours, const struc
             result_failed(entry_is_silent(others.reserver, neighbours->read_at) ? REASON_NEIGHBOUR_STOPPED
                                                                                 : REASON_ROOM_RESERVED,
                           entry_label(others.reserver).text);
-    else if (waits_for_job)
-        result = result_failed(REASON_ROOM_RESERVED, entry_label(kept.rank).text);
-    else if (others.first_ahead && free_bytes < need->bytes + others.reserved + others.wanted_ahead)
+    else if (waits_for_rival)
+        result = result_failed(REASON_ROOM_RESERVED, entry_label(rivals.sleeper).text);
+    else if (others.first_ahead && !has_begun &&
+             free_bytes < need->bytes + others.reserved + others.wanted_ahead)
         result = result_failed(REASON_EARLIER_IN_QUEUE, entry_label(others.first_ahead).text);
     result.device = need->slot - 1;
     result.needed = need->bytes;
@@ -50,6 +58,24 @@ static struct result check_need(const struct neighbours *neighbours, const struc
                            ? free_bytes
                            : subtract_or_zero(free_bytes, others.reserved + others.wanted_ahead);
     return result;
+}
+
+// Otherwise what we found free may include room that a rank has only just left, and will need again.
+static bool lacks_are_current(const struct neighbours *neighbours)
+{
+    struct neighbours later;
+    bool are_current = entries_read(&later) && !rivals_lack_has_grown(neighbours, &later);
+    entries_free(&later);
+    return are_current;
+}
+
+// Jobs whose allocations have taken each other's room wait until one of them is ended.
+static void warn_of_lasting_rival(const struct result *result)
+{
+    static PER_PROCESS uint64_t since;
+    since = result->reason != REASON_RIVAL_WAITS ? 0 : since ? since : clock_now();
+    if (since && clock_now() - since > RIVAL_PATIENCE)
+        log_warn_once("the wake is waiting for %s", EXPLAIN(result));
 }
 
 static struct result publish_and_check(const struct need *needs, size_t count, bool reserves)
@@ -71,11 +97,10 @@ static struct result publish_and_check(const struct need *needs, size_t count, b
     struct result result = entries_read(&neighbours) ? result_done() : result_few_descriptors();
     for (size_t i = 0; i < count && is_done(&result); i++)
         result = needs[i].bytes ? check_need(&neighbours, &needs[i]) : result;
-    // The time is from after our reservation showed, so a job that we have not seen gets a later one.
-    if (reserves && count && needs->slot != HOST_SLOT && own->body.job && is_done(&result)) {
-        own->body.job_woke_at = waking_jobs_own_time(&own->body, &neighbours, neighbours.read_at);
-        entries_publish();
-    }
+    if (reserves && count && needs->slot != HOST_SLOT && own->body.job &&
+        !(own->body.flags & MEMBER_SHARES) && is_done(&result) && !lacks_are_current(&neighbours))
+        result = result_failed(REASON_REST_OF_ROOM, NULL);
+    warn_of_lasting_rival(&result);
     // Their allocations leave it alone once they know.
     for (size_t i = 0; reserves && i < count && is_done(&result); i++)
         if (needs[i].bytes)

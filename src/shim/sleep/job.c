@@ -74,6 +74,18 @@ static void name_job(const struct neighbours *ranks)
         notices_send(rank);
 }
 
+// So that other jobs know where a rank is that has never slept.
+static void list_gpus(void)
+{
+    for (int device = 0; device < ENTRY_GPUS; device++) {
+        const struct record_device *gpu = &record.header->devices[device];
+        if (RECORD_GET(gpu->committed) && !entry_gpu_id(entries_own(), device)) {
+            entries_own()->head.resources[GPU_SLOT(device)].id = entry_resource_id(gpu->uuid);
+            entries_publish();
+        }
+    }
+}
+
 uint64_t job_attend(void)
 {
     struct rank_note *own = &entries_own()->body.rank;
@@ -85,6 +97,7 @@ uint64_t job_attend(void)
     if (clock_now() - last_look < SHORTEST_INTERVAL)
         return SHORTEST_INTERVAL;
     last_look = clock_now();
+    list_gpus();
     if (!shares_files && !ipc_anything_is_shared())
         ties_clear(ties.serial);
     ties = ties_get();

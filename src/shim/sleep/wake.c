@@ -199,6 +199,7 @@ void wake_undo_sleep(void)
     wake.is_undoing_sleep = true;
     // What has left the GPU comes back by way of the queue, since its room may be promised to another by now.
     CUresult error = checkpoint_cancel();
+    wake_memory_publish();
     if (!error && (mover_absent_bytes() || stack_limit_absent_bytes())) {
         struct result result = wake_memory_reserve(NULL);
         if (!is_done(&result)) {
@@ -212,7 +213,6 @@ void wake_undo_sleep(void)
         after_error(error);
         return;
     }
-    wake_memory_publish();
     reopen();
 }
 

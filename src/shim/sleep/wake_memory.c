@@ -184,7 +184,6 @@ static void publish_on(struct entry_body *own, int slot, const struct gpu *gpu)
     own->offers[slot].can_move += returned;
     own->offers[slot].can_give += returned;
     own->held[slot] = held;
-    own->lacks[slot] = needed_on(gpu);
     // Another rank may ask for what we want, and would ask again for what has come back.
     own->wanted[slot] = smaller(own->wanted[slot], needed_on(gpu));
 }
@@ -195,13 +194,17 @@ void wake_memory_publish(void)
     for (int device = 0; device < RECORD_MAX_DEVICES; device++) {
         const struct gpu *gpu = &wake.gpus[device];
         ATOMIC_SET(wake.published_need[device], wake_memory_needed_on(device));
+        own->body.lacks[GPU_SLOT(device)] = needed_on(gpu);
         if (!gpu->awake.known)
             continue;
         publish_on(&own->body, GPU_SLOT(device), gpu);
         own->head.resources[GPU_SLOT(device)].id = gpu->id;
     }
-    if (wake_memory_needed() && !checkpoint_is_restoring())
-        own->body.job_woke_at = 0;
+    // From the end of a sleep until anything comes back. A member says so among its figures.
+    if (!(own->body.flags & MEMBER_SHARES) && sleep_phase() == PHASE_FALLING_ASLEEP)
+        own->body.flags |= MEMBER_SLEEPS;
+    if (!(own->body.flags & MEMBER_SHARES) && sleep_phase() == PHASE_WAKING)
+        own->body.flags &= ~MEMBER_SLEEPS;
     RECORD_SET(record.header->sleep_detail.wake_bytes, wake_memory_needed());
     entries_publish();
 }

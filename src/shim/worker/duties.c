@@ -147,6 +147,8 @@ uint64_t duties_run(const struct worker_inputs *inputs)
         duties.owes_signal_trim = !action_trim(false, "signal", &reply);
         duties.last_signal_trim = clock_now();
     }
+    if (job_has_other_ranks())
+        entries_set_flag(MEMBER_IS_ENDING, exiting_is_known() || sleep_phase() == PHASE_LOST);
     uint64_t rest = exiting_is_known() ? NEVER : job_attend();
     rest = smaller(rest, membership_attend());
     // A call that waits for room goes before any housekeeping.

@@ -1,0 +1,99 @@
+#include "room/rival_jobs.h"
+
+#include "base/units.h"
+
+// 0 for one that these rules leave out.
+static uint64_t job_of(const struct entry *entry)
+{
+    return entry->body.flags & (MEMBER_SHARES | MEMBER_IS_ENDING) ? 0 : entry->body.job;
+}
+
+static bool is_rival(const struct entry *other, const struct entry *own)
+{
+    return job_of(own) && job_of(other) && job_of(other) != job_of(own);
+}
+
+static bool is_up(const struct entry *rank)
+{
+    return !(rank->body.flags & MEMBER_SLEEPS) || entry_has_reserved_gpu(rank);
+}
+
+static bool is_queued(const struct entry *rank)
+{
+    return rank->body.queued_at[GPU_QUEUE] && !entry_has_reserved_gpu(rank);
+}
+
+static bool any_rank(const struct entry *rank, const struct neighbours *neighbours,
+                     bool (*is_so)(const struct entry *))
+{
+    FOR_EACH_NEIGHBOUR (other, neighbours)
+        if (job_of(other) == job_of(rank) && is_so(other))
+            return true;
+    return false;
+}
+
+static uint64_t unreserved_lack(const struct entry *rank, int slot)
+{
+    return subtract_or_zero(rank->body.lacks[slot], rank->head.resources[slot].reserved);
+}
+
+bool rivals_job_has_begun(const struct entry *own, const struct neighbours *neighbours)
+{
+    return job_of(own) && any_rank(own, neighbours, is_up);
+}
+
+struct rivals rivals_on(uint64_t id, const struct entry *own, const struct neighbours *neighbours)
+{
+    struct rivals rivals = {0};
+    FOR_EACH_NEIGHBOUR (other, neighbours) {
+        int slot = entry_find(other, id);
+        if (slot <= HOST_SLOT || !is_rival(other, own))
+            continue;
+        if (unreserved_lack(other, slot) && any_rank(other, neighbours, is_up)) {
+            rivals.lack += unreserved_lack(other, slot);
+            rivals.sleeper = other;
+        }
+        if (is_up(other) && !is_queued(other) && any_rank(other, neighbours, is_queued))
+            rivals.occupant = other;
+    }
+    return rivals;
+}
+
+// A container may hide the GPU. If no other job is awake there, none is in our way.
+static bool job_fits_on(uint64_t id, const struct entry *own, const struct neighbours *neighbours,
+                        bool (*read_free)(uint64_t id, uint64_t *free_bytes))
+{
+    int slot = entry_find(own, id);
+    uint64_t bytes = slot < 0 ? 0 : own->body.lacks[slot], free_bytes;
+    bool has_rival = false;
+    FOR_EACH_NEIGHBOUR (other, neighbours) {
+        if ((slot = entry_find(other, id)) < 0)
+            continue;
+        bytes += other->head.resources[slot].reserved;
+        bytes += job_of(other) == job_of(own) ? unreserved_lack(other, slot) : 0;
+        has_rival |= is_rival(other, own) && is_up(other);
+    }
+    return read_free(id, &free_bytes) ? bytes <= free_bytes : !has_rival;
+}
+
+bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours,
+                       bool (*read_free)(uint64_t id, uint64_t *free_bytes))
+{
+    FOR_EACH_NEIGHBOUR (other, neighbours)
+        for (int slot = GPU_SLOT(0); job_of(other) == job_of(own) && slot < ENTRY_RESOURCES; slot++)
+            if (unreserved_lack(other, slot) &&
+                !job_fits_on(other->head.resources[slot].id, own, neighbours, read_free))
+                return false;
+    return true;
+}
+
+bool rivals_lack_has_grown(const struct neighbours *earlier, const struct neighbours *later)
+{
+    FOR_EACH_NEIGHBOUR (rank, later) {
+        const struct entry *before = entry_with_stamp(earlier, rank->body.stamp);
+        for (int slot = GPU_SLOT(0); before && job_of(rank) && slot < ENTRY_RESOURCES; slot++)
+            if (rank->body.lacks[slot] > before->body.lacks[slot])
+                return true;
+    }
+    return false;
+}

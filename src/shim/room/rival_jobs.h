@@ -1,0 +1,27 @@
+// What keeps jobs that don't share from waiting for each other. It only reads entries, and has no effect.
+//
+// Their ranks wake one by one, and a rank that spins in a collective never sleeps. So a rank may take the
+// room of a partly awake job's sleeping ranks only if all of its own job fits at that moment. Its job can
+// then finish and sleep, which gives that room back. No sleep undoes this, and each later wake is held to it
+// too, so some job can always go on.
+#pragma once
+
+#include "room/entry.h"
+
+// Whether this is a rank that does not share, and another of its job is awake or on its way there.
+bool rivals_job_has_begun(const struct entry *own, const struct neighbours *neighbours);
+
+// On one GPU.
+struct rivals {
+    uint64_t lack;                // of the other jobs that have begun, beyond what they have reserved
+    const struct entry *sleeper;  // one that lacks it
+    const struct entry *occupant; // one that is awake there, while another rank of its job waits for room
+};
+struct rivals rivals_on(uint64_t id, const struct entry *own, const struct neighbours *neighbours);
+
+// Whether the other ranks of our job could wake too, after us.
+bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours,
+                       bool (*read_free)(uint64_t id, uint64_t *free_bytes));
+
+// Whether a rank has begun to fall asleep between two readings.
+bool rivals_lack_has_grown(const struct neighbours *earlier, const struct neighbours *later);
