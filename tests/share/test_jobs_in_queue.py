@@ -284,11 +284,22 @@ def call_in_random_order(lab, chance, jobs, step):
         rank.send_signal(signal.SIGCONT)
 
 
+def await_step(jobs, step):
+    try:
+        wait_until(lambda: all(job.steps() == step for job in jobs), "all to step", 2 * PATIENCE, 0.1)
+    except AssertionError:
+        for job in jobs:
+            for rank, status in zip(job.ranks, job.statuses(), strict=True):
+                print(job.name, rank.pid, status["state"], status["sleep"]["waiting_for"])
+        raise
+
+
 @pytest.mark.concurrent
 @pytest.mark.parametrize("trial", range(setting("JOB_TRIALS", 1)))
 def test_jobs_never_wait_for_each_other_under_random_calls_and_mishaps(lab, trial):
     chance, steps = new_chance(), setting("JOB_STEPS", 6)
     room = [chance.choice([1, 1, 2]) for _ in range(GPUS)]
+    print("room", room)
     jobs = [random_job(lab, chance, f"job{number}", room) for number in range(4)]
     for gpu, ranks in enumerate(room):
         leave_room_for(lab, ranks, gpu)
@@ -302,9 +313,7 @@ def test_jobs_never_wait_for_each_other_under_random_calls_and_mishaps(lab, tria
             victim.kill()
         for job in jobs:
             assert [rank.read_line(PATIENCE) for rank in job.ranks] == [str(step - 1)] * len(job.ranks)
-        wait_until(
-            lambda step=step: all(job.steps() == step for job in jobs), "all to step", 2 * PATIENCE, 0.1
-        )
+        await_step(jobs, step)
     for job in jobs:
         assert job.ask("check") == [str(steps)] * len(job.ranks)
     wakes = [

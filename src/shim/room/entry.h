@@ -122,7 +122,7 @@ struct entry_body {
     uint64_t confirmed_at;
 
     uint64_t job;                    // the same in all ranks of a job, and 0 for a process that is alone
-    uint64_t lacks[ENTRY_RESOURCES]; // what its next wake needs
+    uint64_t lacks[ENTRY_RESOURCES]; // what its next wake needs, and has not been granted
     uint64_t outlook;                // the state in which it would wait for room, if it were the only rank
     // How ranks find each other and stop together. Any value is safe.
     struct rank_note {

@@ -60,13 +60,19 @@ static struct result check_need(const struct neighbours *neighbours, const struc
     return result;
 }
 
-// Otherwise what we found free may include room that a rank has only just left, and will need again.
-static bool lacks_are_current(const struct neighbours *neighbours)
+// What we found free may include room that a rank has left since we read its entry, and will need again.
+static struct result grant_to_rank(const struct need *needs, size_t count,
+                                   const struct neighbours *neighbours)
 {
     struct neighbours later;
-    bool are_current = entries_read(&later) && !rivals_lack_has_grown(neighbours, &later);
+    bool is_current = entries_read(&later) && !rivals_lack_has_grown(neighbours, &later);
     entries_free(&later);
-    return are_current;
+    if (!is_current)
+        return result_failed(REASON_REST_OF_ROOM, NULL);
+    for (const struct need *need = needs; need < needs + count; need++)
+        entries_own()->body.lacks[need->slot] = 0;
+    entries_publish();
+    return result_done();
 }
 
 // Jobs whose allocations have taken each other's room wait until one of them is ended.
@@ -98,8 +104,8 @@ static struct result publish_and_check(const struct need *needs, size_t count, b
     for (size_t i = 0; i < count && is_done(&result); i++)
         result = needs[i].bytes ? check_need(&neighbours, &needs[i]) : result;
     if (reserves && count && needs->slot != HOST_SLOT && own->body.job &&
-        !(own->body.flags & MEMBER_SHARES) && is_done(&result) && !lacks_are_current(&neighbours))
-        result = result_failed(REASON_REST_OF_ROOM, NULL);
+        !(own->body.flags & MEMBER_SHARES) && is_done(&result))
+        result = grant_to_rank(needs, count, &neighbours);
     warn_of_lasting_rival(&result);
     // Their allocations leave it alone once they know.
     for (size_t i = 0; reserves && i < count && is_done(&result); i++)

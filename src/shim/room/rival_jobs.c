@@ -76,12 +76,13 @@ static bool job_fits_on(uint64_t id, const struct entry *own, const struct neigh
     return read_free(id, &free_bytes) ? bytes <= free_bytes : !has_rival;
 }
 
+// A rank's reservation may yet be withdrawn, for as long as it lacks that room.
 bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours,
                        bool (*read_free)(uint64_t id, uint64_t *free_bytes))
 {
     FOR_EACH_NEIGHBOUR (other, neighbours)
         for (int slot = GPU_SLOT(0); job_of(other) == job_of(own) && slot < ENTRY_RESOURCES; slot++)
-            if (unreserved_lack(other, slot) &&
+            if (other->body.lacks[slot] &&
                 !job_fits_on(other->head.resources[slot].id, own, neighbours, read_free))
                 return false;
     return true;
