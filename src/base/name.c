@@ -49,6 +49,16 @@ void name_from_command(const char *arguments, size_t length, const char *task, c
     snprintf(name, NAME_SIZE, "%.*s", (int)strcspn(longest, " "), longest);
 }
 
+void name_join_arguments(char *arguments, size_t length)
+{
+    // A server that has put a title over its arguments fills the rest with NULs.
+    while (length && !arguments[length - 1])
+        length--;
+    for (size_t i = 0; i < length; i++)
+        if (!arguments[i])
+            arguments[i] = ' ';
+}
+
 bool name_is_valid(const char *name)
 {
     return strlen(name) < NAME_SIZE && name[strspn(name, "0123456789")];

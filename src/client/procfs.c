@@ -150,14 +150,9 @@ bool procfs_read_name(pid_t pid, char name[NAME_SIZE])
 bool procfs_read_command(pid_t pid, char *command, size_t size)
 {
     size_t length = read_proc(pid, "cmdline", command, size);
-    while (length && !command[length - 1])
-        length--;
-    command[length] = '\0';
     size_t second = strlen(command) + 1;
     bool runs_the_shim = second < length && shim_file_named_by(command + second);
-    for (size_t i = 0; i < length; i++)
-        if (!command[i])
-            command[i] = ' ';
+    name_join_arguments(command, length);
     return !runs_the_shim;
 }
 

@@ -3,7 +3,7 @@ import re
 import shutil
 
 import pytest
-from cli.tenants import on_terminal, status_of, tell, tenant, unwrapped
+from cli.tenants import greet, on_terminal, status_of, tell, tenant, unwrapped
 from harness import GIB, MIB
 
 pytestmark = pytest.mark.sim_only
@@ -197,3 +197,8 @@ def test_colour_is_for_terminals_only(lab):
     for env, is_coloured in [({}, True), ({"NO_COLOR": 1}, False), ({"TERM": "dumb"}, False)]:
         with on_terminal(lab, "status", server.pid, env=env) as read_until:
             assert ("\x1b[1m" in read_until("vacate sleep")) == is_coloured
+
+
+def test_a_command_ends_before_the_padding_of_a_title(lab):
+    server = greet(lab.start("cli/tenant", "engine", *[""] * 20), "start_cuda")
+    assert status_of(lab, server.pid)["command"] == f"{lab.program('cli/tenant')} engine"

@@ -142,9 +142,7 @@ static void describe_process(struct record_header *header)
     if (!*kept.name)
         name_from_command(header->command, length, text, kept.name);
     RECORD_SET_TEXT(header->display_name, kept.name);
-    for (size_t i = 0; i + 1 < length; i++)
-        if (!header->command[i])
-            header->command[i] = ' ';
+    name_join_arguments(header->command, length);
 }
 
 static uint64_t magic_word(void)
