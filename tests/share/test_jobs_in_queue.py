@@ -214,6 +214,17 @@ def test_a_rank_that_cannot_see_the_gpu_of_another_waits_only_for_a_job_that_is_
     finish(second, first)
 
 
+def test_jobs_that_never_fit_as_a_whole_take_turns_while_a_rank_of_each_stays_awake(lab):
+    jobs = [sleeping_job(lab, name, (0, 1, 1), BY_COMMAND) for name in ("first", "second")]
+    leave_room_for(lab, 1, 1)
+    for job in jobs:
+        wake(job, 0)
+    for index in (1, 2):
+        for job in jobs:
+            wake(job, index)
+            lab.vacate("sleep", job.ranks[index].pid)
+
+
 def test_jobs_that_have_grown_into_each_others_room_say_so(lab):
     jobs = first, second = sleeping_jobs(lab, (0, 1), 2, BY_COMMAND)
     for index, job in enumerate(jobs):

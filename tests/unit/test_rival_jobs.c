@@ -30,9 +30,9 @@ UNIT_TEST(a_reservation_that_may_be_withdrawn_does_not_show_that_a_rank_fits)
     struct entry own = sleeper(OUR_JOB, OUR_GPU), peer = sleeper(OUR_JOB, OTHER_GPU);
     const struct neighbours neighbours = {&peer, &peer + 1, 0};
     peer.head.resources[SLOT].reserved = GIB;
-    assert_false(rivals_leave_room(&own, &neighbours, read_nothing_free));
+    assert_false(rivals_leave_room(&own, &neighbours, false, read_nothing_free));
     peer.body.lacks[SLOT] = 0;
-    assert_true(rivals_leave_room(&own, &neighbours, read_nothing_free));
+    assert_true(rivals_leave_room(&own, &neighbours, false, read_nothing_free));
 }
 
 UNIT_TEST(a_job_has_begun_as_soon_as_a_rank_reserves)

@@ -30,12 +30,13 @@ static struct result check_need(const struct neighbours *neighbours, const struc
     enum queue queue = queue_of(need->slot);
     struct precedence others = precedence_over(&own->body, neighbours, queue, need->id, free_bytes);
     struct rivals rivals = rivals_on(need->id, own, neighbours);
-    bool waits_for_rival = rivals.sleeper && free_bytes < need->bytes + others.reserved + rivals.lack &&
-                           !rivals_leave_room(own, neighbours, helper_read_free_by_id);
-    if (waits_for_rival)
-        own->body.flags |= MEMBER_IS_BLOCKED;
     // Those ahead of such a job may need what it holds, which it can't give up while its ranks wait for us.
     bool has_begun = queue == GPU_QUEUE && rivals_job_has_begun(own, neighbours);
+    bool is_stalemate = has_begun && free_bytes < rivals.lack;
+    bool waits_for_rival = rivals.sleeper && free_bytes < need->bytes + others.reserved + rivals.lack &&
+                           !rivals_leave_room(own, neighbours, is_stalemate, helper_read_free_by_id);
+    if (waits_for_rival)
+        own->body.flags |= MEMBER_IS_BLOCKED;
     struct result result = result_done();
     if (has_begun && rivals.occupant && (free_bytes < need->bytes || waits_for_rival))
         result = result_failed(REASON_RIVAL_WAITS, entry_label(rivals.occupant).text);

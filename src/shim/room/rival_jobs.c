@@ -59,32 +59,44 @@ struct rivals rivals_on(uint64_t id, const struct entry *own, const struct neigh
     return rivals;
 }
 
-// A container may hide the GPU. If no other job is awake there, none is in our way.
-static bool job_fits_on(uint64_t id, const struct entry *own, const struct neighbours *neighbours,
-                        bool (*read_free)(uint64_t id, uint64_t *free_bytes))
+static bool has_rival_on(uint64_t id, const struct entry *own, const struct neighbours *neighbours)
+{
+    FOR_EACH_NEIGHBOUR (other, neighbours)
+        if (entry_find(other, id) >= 0 && is_rival(other, own) && is_up(other))
+            return true;
+    return false;
+}
+
+static uint64_t room_for_job_on(uint64_t id, const struct entry *own, const struct neighbours *neighbours)
 {
     int slot = entry_find(own, id);
-    uint64_t bytes = slot < 0 ? 0 : own->body.lacks[slot], free_bytes;
-    bool has_rival = false;
+    uint64_t bytes = slot < 0 ? 0 : own->body.lacks[slot];
     FOR_EACH_NEIGHBOUR (other, neighbours) {
         if ((slot = entry_find(other, id)) < 0)
             continue;
         bytes += other->head.resources[slot].reserved;
         bytes += job_of(other) == job_of(own) ? unreserved_lack(other, slot) : 0;
-        has_rival |= is_rival(other, own) && is_up(other);
     }
-    return read_free(id, &free_bytes) ? bytes <= free_bytes : !has_rival;
+    return bytes;
 }
 
 // A rank's reservation may yet be withdrawn, for as long as it lacks that room.
-bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours,
+bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours, bool is_stalemate,
                        bool (*read_free)(uint64_t id, uint64_t *free_bytes))
 {
-    FOR_EACH_NEIGHBOUR (other, neighbours)
-        for (int slot = GPU_SLOT(0); job_of(other) == job_of(own) && slot < ENTRY_RESOURCES; slot++)
-            if (other->body.lacks[slot] &&
-                !job_fits_on(other->head.resources[slot].id, own, neighbours, read_free))
+    FOR_EACH_NEIGHBOUR (other, neighbours) {
+        for (int slot = GPU_SLOT(0); job_of(other) == job_of(own) && slot < ENTRY_RESOURCES; slot++) {
+            uint64_t id = other->head.resources[slot].id, free_bytes;
+            if (!other->body.lacks[slot])
+                continue;
+            // A container may hide the GPU. If no other job is awake there, none is in our way.
+            bool has_rival = has_rival_on(id, own, neighbours);
+            if (is_stalemate && !has_rival)
+                continue;
+            if (read_free(id, &free_bytes) ? free_bytes < room_for_job_on(id, own, neighbours) : has_rival)
                 return false;
+        }
+    }
     return true;
 }
 

@@ -19,8 +19,9 @@ struct rivals {
 };
 struct rivals rivals_on(uint64_t id, const struct entry *own, const struct neighbours *neighbours);
 
-// Whether the other ranks of our job could wake too, after us.
-bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours,
+// Whether the other ranks of our job could wake too, after us. In a stalemate the job whose room we would
+// take could not use it, so it is enough that no other job is awake where they lack any.
+bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours, bool is_stalemate,
                        bool (*read_free)(uint64_t id, uint64_t *free_bytes));
 
 // Whether a rank has begun to fall asleep between two readings.
