@@ -21,6 +21,8 @@ LONGEST_DEFERENCE = 15
 SMALL_NEEDS_HEAD_START = 2
 GPUS = 3
 BY_COMMAND = {"VACATE_IDLE_SLEEP": "1h"}
+# As in a container for each rank, which was given only its own GPUs.
+IN_CONTAINERS = {"SIM_HIDE_CARDS": 1}
 TWO_LAYOUTS = pytest.mark.parametrize("gpus, room", [((0, 1), 1), ((0, 0), 2)], ids=["two GPUs", "one GPU"])
 
 
@@ -44,7 +46,7 @@ def start_job(lab, name, gpus, env=None):
 def sleeping_job(lab, name, gpus, env=None):
     job = start_job(lab, name, gpus, env).await_start()
     job.await_being_one()
-    if env == BY_COMMAND:
+    if BY_COMMAND.items() <= (env or {}).items():
         job.sleep()
     job.await_sleep()
     return job
@@ -214,6 +216,19 @@ def test_a_rank_that_cannot_see_the_gpu_of_another_waits_only_for_a_job_that_is_
     finish(second, first)
 
 
+@pytest.mark.parametrize("called", [(0, 1), (0,)], ids=["both called", "one called"])
+def test_a_job_in_containers_that_fits_does_not_wait_for_one_that_stays_partly_awake(lab, called):
+    first = sleeping_job(lab, "first", (0, 1, 0, 1), BY_COMMAND)
+    second = sleeping_job(lab, "second", (0, 1), IN_CONTAINERS)
+    leave_room_for(lab, 2, 0, 1)
+    for index in (0, 1):
+        wake(first, index)
+    for index in called:
+        second.ranks[index].ask("until 1")
+    wait_until(lambda: second.statuses()[0]["state"] == "awake", "a wake", PATIENCE)
+    finish(second)
+
+
 def test_jobs_that_never_fit_as_a_whole_take_turns_while_a_rank_of_each_stays_awake(lab):
     jobs = [sleeping_job(lab, name, (0, 1, 1), BY_COMMAND) for name in ("first", "second")]
     leave_room_for(lab, 1, 1)
@@ -272,7 +287,8 @@ def random_job(lab, chance, name, room):
         uses = Counter(gpu for own in gpus for gpu in (own if isinstance(own, tuple) else [own]))
         if all(uses[gpu] <= room[gpu] for gpu in uses):
             print(name, gpus)
-            return sleeping_job(lab, name, gpus, {"VACATE_IDLE_SLEEP": f"{chance.choice([100, 300])}ms"})
+            env = {"VACATE_IDLE_SLEEP": f"{chance.choice([100, 300])}ms"} | chance.choice([{}, IN_CONTAINERS])
+            return sleeping_job(lab, name, gpus, env)
 
 
 def call_in_random_order(lab, chance, jobs, step):

@@ -56,6 +56,7 @@ static void set_up(void)
     settings.driver_version = setting("SIM_DRIVER_VERSION", 13000, INT_MAX);
     settings.free_needs_context = setting("SIM_FREE_NEEDS_CONTEXT", 0, 1);
     settings.hide_pids = setting("SIM_HIDE_PIDS", 0, 1);
+    settings.hide_cards = setting("SIM_HIDE_CARDS", 0, 1);
     settings.confuse_pids = setting("SIM_CONFUSE_PIDS", 0, 1);
     settings.has_peer_access = setting("SIM_PEER_ACCESS", 1, 1);
     settings.mig = setting("SIM_MIG", 0, 1);

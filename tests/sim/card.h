@@ -20,6 +20,7 @@ struct card_settings {
     int driver_version;
     bool free_needs_context;
     bool hide_pids;
+    bool hide_cards; /* NVML lists only those that CUDA sees */
     bool confuse_pids;
     bool mig;
     bool has_peer_access;

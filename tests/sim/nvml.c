@@ -116,19 +116,24 @@ int nvmlSystemGetCudaDriverVersion_v2(int *version)
     return NVML_OK;
 }
 
+static unsigned listed_cards(void)
+{
+    return card_settings()->hide_cards ? card_settings()->devices : card_settings()->cards;
+}
+
 int nvmlDeviceGetCount_v2(unsigned *count)
 {
     ENTER(true);
-    *count = card_settings()->cards;
+    *count = listed_cards();
     return NVML_OK;
 }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, nvml_device *device)
 {
     ENTER(true);
-    if (index >= (unsigned)card_settings()->cards)
+    if (index >= listed_cards())
         return NVML_BAD_ARGUMENT;
-    *device = &devices[index];
+    *device = &devices[card_settings()->hide_cards ? card_settings()->card_of[index] : (int)index];
     return NVML_OK;
 }
 

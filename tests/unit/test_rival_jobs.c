@@ -35,6 +35,27 @@ UNIT_TEST(a_reservation_that_may_be_withdrawn_does_not_show_that_a_rank_fits)
     assert_true(rivals_leave_room(&own, &neighbours, false, read_nothing_free));
 }
 
+static bool read_hidden(uint64_t id, uint64_t *free_bytes)
+{
+    return !read_nothing_free(id, free_bytes);
+}
+
+UNIT_TEST(the_word_of_a_rank_on_a_hidden_gpu_ends_when_a_rival_reserves_or_wakes_there)
+{
+    struct entry own = sleeper(OUR_JOB, OUR_GPU);
+    struct entry others[] = {sleeper(OUR_JOB, OTHER_GPU), sleeper(OTHER_JOB, OTHER_GPU),
+                             sleeper(OTHER_JOB, OTHER_GPU)};
+    const struct neighbours neighbours = {others, END_OF(others), 0};
+    others[2].body = (struct entry_body){.job = OTHER_JOB};
+    assert_false(rivals_leave_room(&own, &neighbours, false, read_hidden));
+    others[0].body.fits_beside = rivals_fingerprint(&others[0], &neighbours);
+    assert_true(rivals_leave_room(&own, &neighbours, false, read_hidden));
+    others[1].head.resources[SLOT].reserved = GIB;
+    assert_false(rivals_leave_room(&own, &neighbours, false, read_hidden));
+    others[1].head.resources[SLOT].reserved = others[1].body.lacks[SLOT] = 0;
+    assert_false(rivals_leave_room(&own, &neighbours, false, read_hidden));
+}
+
 UNIT_TEST(a_job_has_begun_as_soon_as_a_rank_reserves)
 {
     struct entry own = sleeper(OUR_JOB, OUR_GPU);
@@ -58,6 +79,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_reservation_that_may_be_withdrawn_does_not_show_that_a_rank_fits),
+        cmocka_unit_test(the_word_of_a_rank_on_a_hidden_gpu_ends_when_a_rival_reserves_or_wakes_there),
         cmocka_unit_test(a_job_has_begun_as_soon_as_a_rank_reserves),
         cmocka_unit_test(a_sleep_between_two_readings_shows_and_a_wake_does_not)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,7 +13,7 @@
 
 _Static_assert(sizeof(struct entry) <= ENTRY_SIZE, "the entry outgrew its file");
 
-static uint64_t mix(uint64_t hash, uint64_t word)
+uint64_t entry_mix(uint64_t hash, uint64_t word)
 {
     hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
     return hash ^ hash >> 29;
@@ -23,7 +23,7 @@ uint64_t entry_resource_id(const char *name)
 {
     uint64_t hash = 0;
     while (*name)
-        hash = mix(hash, (unsigned char)*name++);
+        hash = entry_mix(hash, (unsigned char)*name++);
     return hash | 1;
 }
 
@@ -32,7 +32,7 @@ static uint64_t checksum(const char bytes[ENTRY_SIZE])
     uint64_t hash = 1, word;
     for (size_t at = offsetof(struct entry_head, version); at < ENTRY_SIZE; at += sizeof word) {
         memcpy(&word, bytes + at, sizeof word);
-        hash = mix(hash, word);
+        hash = entry_mix(hash, word);
     }
     return hash;
 }

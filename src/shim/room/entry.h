@@ -129,6 +129,7 @@ struct entry_body {
         uint64_t ties[32];
         uint32_t hold, hold_serial;
     } rank;
+    uint64_t fits_beside; // the rivals_fingerprint with which its job last fitted on its GPUs, or 0
 };
 
 struct entry {
@@ -147,6 +148,7 @@ struct neighbours {
 // NULL if there is none.
 const struct entry *entry_with_stamp(const struct neighbours *neighbours, uint64_t stamp);
 
+uint64_t entry_mix(uint64_t hash, uint64_t word);
 uint64_t entry_resource_id(const char *name);
 
 void entry_encode(const struct entry *entry, char bytes[ENTRY_SIZE]);

@@ -62,13 +62,18 @@ static struct result check_need(const struct neighbours *neighbours, const struc
 }
 
 // What we found free may include room that a rank has left since we read its entry, and will need again.
-static struct result grant_to_rank(const struct need *needs, size_t count,
-                                   const struct neighbours *neighbours)
+static bool lacks_are_current(const struct neighbours *neighbours)
 {
     struct neighbours later;
     bool is_current = entries_read(&later) && !rivals_lack_has_grown(neighbours, &later);
     entries_free(&later);
-    if (!is_current)
+    return is_current;
+}
+
+static struct result grant_to_rank(const struct need *needs, size_t count,
+                                   const struct neighbours *neighbours)
+{
+    if (!lacks_are_current(neighbours))
         return result_failed(REASON_REST_OF_ROOM, NULL);
     for (const struct need *need = needs; need < needs + count; need++)
         entries_own()->body.lacks[need->slot] = 0;
@@ -127,6 +132,21 @@ struct result queue_reserve(const struct need *needs, size_t count)
     if (!is_done(&result))
         queue_withdraw(queue_of(needs->slot));
     return result;
+}
+
+void queue_vouch_for_job(bool is_needed)
+{
+    struct entry *own = entries_own();
+    struct neighbours neighbours = {0};
+    bool fits = is_needed && entries_read(&neighbours) &&
+                rivals_leave_room_here(own, &neighbours, helper_read_free_by_id) &&
+                lacks_are_current(&neighbours);
+    uint64_t fingerprint = fits ? rivals_fingerprint(own, &neighbours) : 0;
+    entries_free(&neighbours);
+    if (own->body.fits_beside == fingerprint)
+        return;
+    own->body.fits_beside = fingerprint;
+    entries_publish();
 }
 
 bool queue_is_published(void)

@@ -25,6 +25,8 @@ bool queue_is_joined(enum queue queue);
 struct result queue_check(const struct need *needs, size_t count);
 // After that: reserves all of the needs or none.
 struct result queue_reserve(const struct need *needs, size_t count);
+// For a rank: says whether its job fits on its GPUs, as long as another rank needs to know.
+void queue_vouch_for_job(bool is_needed);
 // Whether the others can see our reservation.
 bool queue_is_published(void);
 // This much of the reservation has been taken.

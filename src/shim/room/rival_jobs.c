@@ -80,6 +80,38 @@ static uint64_t room_for_job_on(uint64_t id, const struct entry *own, const stru
     return bytes;
 }
 
+uint64_t rivals_fingerprint(const struct entry *rank, const struct neighbours *neighbours)
+{
+    uint64_t sum = 0;
+    FOR_EACH_NEIGHBOUR (other, neighbours) {
+        for (int device = 0; is_rival(other, rank) && device < ENTRY_GPUS; device++) {
+            int slot = entry_find(other, entry_gpu_id(rank, device));
+            if (slot > HOST_SLOT)
+                sum += entry_mix(entry_mix(other->body.stamp, other->body.lacks[slot]),
+                                 other->head.resources[slot].reserved);
+        }
+    }
+    return sum | 1;
+}
+
+bool rivals_leave_room_here(const struct entry *own, const struct neighbours *neighbours,
+                            bool (*read_free)(uint64_t id, uint64_t *free_bytes))
+{
+    for (int slot = GPU_SLOT(0); slot < ENTRY_RESOURCES; slot++) {
+        uint64_t id = own->head.resources[slot].id, free_bytes;
+        if (own->body.lacks[slot] &&
+            (!read_free(id, &free_bytes) || free_bytes < room_for_job_on(id, own, neighbours)))
+            return false;
+    }
+    return true;
+}
+
+static bool vouches(const struct entry *rank, const struct neighbours *neighbours)
+{
+    return !entry_is_silent(rank, neighbours->read_at) &&
+           rank->body.fits_beside == rivals_fingerprint(rank, neighbours);
+}
+
 // A rank's reservation may yet be withdrawn, for as long as it lacks that room.
 bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours, bool is_stalemate,
                        bool (*read_free)(uint64_t id, uint64_t *free_bytes))
@@ -89,11 +121,12 @@ bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbo
             uint64_t id = other->head.resources[slot].id, free_bytes;
             if (!other->body.lacks[slot])
                 continue;
-            // A container may hide the GPU. If no other job is awake there, none is in our way.
             bool has_rival = has_rival_on(id, own, neighbours);
             if (is_stalemate && !has_rival)
                 continue;
-            if (read_free(id, &free_bytes) ? free_bytes < room_for_job_on(id, own, neighbours) : has_rival)
+            // A container may hide the GPU. If no other job is awake there, none is in our way.
+            if (read_free(id, &free_bytes) ? free_bytes < room_for_job_on(id, own, neighbours)
+                                           : has_rival && !vouches(other, neighbours))
                 return false;
         }
     }

@@ -24,5 +24,11 @@ struct rivals rivals_on(uint64_t id, const struct entry *own, const struct neigh
 bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours, bool is_stalemate,
                        bool (*read_free)(uint64_t id, uint64_t *free_bytes));
 
+// For the ranks that can't see our GPUs: whether the job fits on those. The answer holds until another job
+// takes or leaves room there, which changes the fingerprint. That is never 0.
+bool rivals_leave_room_here(const struct entry *own, const struct neighbours *neighbours,
+                            bool (*read_free)(uint64_t id, uint64_t *free_bytes));
+uint64_t rivals_fingerprint(const struct entry *rank, const struct neighbours *neighbours);
+
 // Whether a rank has begun to fall asleep between two readings.
 bool rivals_lack_has_grown(const struct neighbours *earlier, const struct neighbours *later);

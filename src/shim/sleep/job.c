@@ -7,6 +7,7 @@
 #include "ledger/record.h"
 #include "ledger/ties.h"
 #include "room/notices.h"
+#include "room/queue.h"
 #include "sleep/job_files.h"
 
 #include <string.h>
@@ -86,6 +87,14 @@ static void list_gpus(void)
     }
 }
 
+static bool any_waits_for_rival(const struct neighbours *ranks)
+{
+    FOR_EACH_NEIGHBOUR (rank, ranks)
+        if ((rank->body.flags & (MEMBER_SHARES | MEMBER_IS_BLOCKED)) == MEMBER_IS_BLOCKED)
+            return true;
+    return false;
+}
+
 uint64_t job_attend(void)
 {
     struct rank_note *own = &entries_own()->body.rank;
@@ -108,6 +117,7 @@ uint64_t job_attend(void)
     struct neighbours ranks = {0};
     if (!has_ties(own) || job_read_ranks(&ranks))
         name_job(&ranks);
+    queue_vouch_for_job(any_waits_for_rival(&ranks));
     entries_free(&ranks);
     return LONGEST_INTERVAL;
 }
