@@ -13,7 +13,7 @@ from share.members import MODEL, PATIENCE, Member, check_and_finish, leave_free_
 from sleep.ranks import Job, new_chance, setting
 from tracking.helpers import figure, logged
 
-pytestmark = [pytest.mark.exclusive, pytest.mark.sim_only]
+pytestmark = pytest.mark.exclusive
 
 # What a rank gives up: its model, and its context's stacks.
 RANK_MIB = MODEL + 266
@@ -32,6 +32,8 @@ def await_states(job, *states):
 
 def start_job(lab, name, gpus, env=None):
     """Each rank has one of `gpus`, which may be a pair."""
+    if lab.on_gpu and set(gpus) != {0}:
+        pytest.skip("needs the simulated driver's GPUs")
 
     def start(index, name):
         own = gpus[index]
@@ -255,6 +257,7 @@ def test_jobs_that_have_grown_into_each_others_room_say_so(lab):
     finish(first)
 
 
+@pytest.mark.sim_only
 def test_a_member_does_not_wait_behind_a_rank_that_waits_for_another_job(lab):
     lab.env["SIM_DEVICES"] = GPUS
     member = Member(lab, MODEL, env=seeing(1), sleep_context="keep")
@@ -321,6 +324,7 @@ def await_step(jobs, step):
         raise
 
 
+@pytest.mark.sim_only
 @pytest.mark.concurrent
 @pytest.mark.parametrize("trial", range(setting("JOB_TRIALS", 1)))
 def test_jobs_never_wait_for_each_other_under_random_calls_and_mishaps(lab, trial):
