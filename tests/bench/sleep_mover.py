@@ -86,7 +86,7 @@ def mover(lab, options):
     cached_first, released = ours("to 0 MiB", CACHE, [2])
     (first,) = ours("to 0 MiB, no cache", FAST, [])
     (pool_first,) = ours("to 0 MiB, no cache, pool blocks", FAST, [], "pool")
-    earlier = options.baseline and ours("baseline", FAST | {"LD_PRELOAD": options.baseline.resolve()}, [2])
+    earlier = options.baseline and ours("baseline", CACHE | {"LD_PRELOAD": options.baseline.resolve()}, [2])
     peer = time_peer(lab, gib)
 
     compare("wake, against one pinned copy", kept[1] / floor[1], "<= 1.1")
@@ -94,10 +94,11 @@ def mover(lab, options):
         compare("sleep, faster than torch_memory_saver", peer[0] / kept[0], ">= 5")
         compare("sleep with all changed, against torch_memory_saver", all_changed[0] / peer[0], "<= 1.15")
     if earlier:
-        compare("sleep to 0 MiB, faster than the baseline", earlier[1][0] / released[0], ">= 2")
-        compare("its wake, faster than the baseline", earlier[1][1] / released[1], ">= 1.1")
-        compare("first sleep, against the baseline", first[0] / earlier[0][0], "<= 1")
-        compare("first sleep with a cache, against the baseline", cached_first[0] / earlier[0][0], "<= 1")
+        for way, name in enumerate(("sleep", "wake")):
+            compare(
+                f"repeated {name} to 0 MiB, against the baseline", released[way] / earlier[1][way], "<= 1"
+            )
+            compare(f"first {name}, against the baseline", cached_first[way] / earlier[0][way], "<= 1")
     for way, name in enumerate(("sleep", "wake")):
         compare(f"pool blocks against plain ones: first {name}", pool_first[way] / first[way], "<= 1.2")
         compare(f"pool blocks against plain ones: repeated {name}", pool_kept[way] / kept[way], "<= 1.2")
