@@ -119,14 +119,13 @@ enum drain_result job_hold(uint64_t patience, bool holds_nvml, CUresult *error)
     uint64_t deadline = clock_now() + patience, began = clock_now(), steps = look_at_others().steps;
     enum drain_result drained;
     for (unsigned stride = 0; (drained = drain(deadline, error)) == DRAIN_DONE;) {
-        // Strides grow while we are behind. Where another had to catch up with us, ours was too long.
-        uint64_t steps_before = steps;
+        uint64_t steps_before = steps, now = clock_now();
         steps = look_at_others().steps;
-        stride =
-            steps != steps_before ? stride / 2 : (unsigned)smaller(stride + stride / 4 + 1, LONGEST_STRIDE);
-        // The others may need as long again for work that waits for nobody.
-        uint64_t now = clock_now();
-        enum verdict verdict = await_others(now + larger(now - began, LEAST_LAG), deadline);
+        // If another has had to catch up with us, it is at most one stride past us, and our drain was long
+        // only for that. Otherwise the others may need as long again for work that waits for nobody.
+        bool was_ahead = steps != steps_before;
+        stride = was_ahead ? 1 : (unsigned)smaller(stride + stride / 4 + 1, LONGEST_STRIDE);
+        enum verdict verdict = await_others(now + larger(was_ahead ? 0 : now - began, LEAST_LAG), deadline);
         if (verdict == ALL_HAVE_DRAINED)
             return DRAIN_DONE;
         claim_release();
@@ -135,7 +134,7 @@ enum drain_result job_hold(uint64_t patience, bool holds_nvml, CUresult *error)
             break;
         job_tell(RANK_DRAINS);
         began = clock_now();
-        gate_let_pass(stride ? stride : 1, began + LONGEST_STEP);
+        gate_let_pass(stride, began + LONGEST_STEP);
     }
     job_tell(RANK_RUNS);
     gate_open();
