@@ -207,12 +207,20 @@ static void load_second_gpu(size_t size)
     CHECK(cuCtxSetCurrent(rank.context));
 }
 
+/* As in PyTorch, each call for the stream comes after a query. So that is where a rank is held. */
+static CUstream queried_stream(void)
+{
+    CUstreamCaptureStatus status;
+    CHECK(cuStreamIsCapturing(rank.stream, &status));
+    return rank.stream;
+}
+
 static void launch_collective(void)
 {
     static uint32_t round;
     for (unsigned hop = 1; hop < rank.count; hop++) {
-        CHECK(cuStreamWriteValue32(rank.stream, rank.next_mailbox, ++round, 0));
-        CHECK(cuStreamWaitValue32(rank.stream, rank.own_mailbox, round, CU_STREAM_WAIT_VALUE_GEQ));
+        CHECK(cuStreamWriteValue32(queried_stream(), rank.next_mailbox, ++round, 0));
+        CHECK(cuStreamWaitValue32(queried_stream(), rank.own_mailbox, round, CU_STREAM_WAIT_VALUE_GEQ));
     }
 }
 
@@ -221,7 +229,7 @@ static void step(void)
 {
     for (unsigned i = 0; i < COLLECTIVES_IN_A_STEP; i++) {
         usleep(200 * rank.index);
-        CHECK(launch_add(&rank.kernels, rank.stream, rank.counter, KIB, 1));
+        CHECK(launch_add(&rank.kernels, queried_stream(), rank.counter, KIB, 1));
         launch_collective();
     }
     CHECK(cuStreamSynchronize(rank.stream));

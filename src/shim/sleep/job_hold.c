@@ -96,7 +96,8 @@ static enum verdict await_others(uint64_t catch_up_at, uint64_t deadline)
         agreed_steps = have_all_drained ? view.steps : UINT64_MAX;
 
         uint64_t now = clock_now();
-        bool is_behind = view.is_any_draining && now >= catch_up_at && gate_waiting_call();
+        // Any held call counts. A framework's next one is mostly a query, which is no reason to wake.
+        bool is_behind = view.is_any_draining && now >= catch_up_at && gate_first_call_held_at();
         if (view.is_any_running || now >= deadline + DECISION_PATIENCE)
             return GIVE_UP;
         if (!has_work(&view) || (!is_behind && now < deadline))
