@@ -28,7 +28,7 @@ def checksum(entry):
     return total
 
 
-def encode_entry(gpu, reserved, version=4):
+def encode_entry(gpu, reserved, version=5):
     def encode(total):
         return HEAD.pack(b"VACATEM\n", total, version, 0, 0, gpu, reserved).ljust(ENTRY_SIZE, b"\x5a")
 
@@ -82,7 +82,7 @@ def test_only_a_reservation_of_our_own_version_counts(lab):
     member = Member(lab, BLOCK)
     gpu = HEAD.unpack_from(own_entry(lab.vacate_dir, member).read_bytes())[5]
     lab.vacate("sleep", member.pid)
-    with live_entry(lab.vacate_dir / "other.member", encode_entry(gpu, MIB << 20, version=3)):
+    with live_entry(lab.vacate_dir / "other.member", encode_entry(gpu, MIB << 20, version=4)):
         with live_entry(lab.vacate_dir / "same.member", encode_entry(gpu, MIB << 20)):
             member.send("check")
             member.await_reason("room on GPU")

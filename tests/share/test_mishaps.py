@@ -28,7 +28,9 @@ LOCAL_MEMORY_MIB = 4200
 
 @pytest.mark.parametrize("fate", ["killed", "continued"])
 def test_a_stopped_member_holds_up_only_one_that_needs_its_memory(lab, fate):
-    stopped, needy, modest = (Member(lab, sleep_context="keep") for _ in range(3))
+    stopped, needy = (Member(lab, sleep_context="keep") for _ in range(2))
+    # Or its stacks would make the room.
+    modest = Member(lab, pin="yes")
     leave_free(lab, ROOM_FOR_ONE)
     stopped.take(MODEL)
     settle(stopped)
