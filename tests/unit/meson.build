@@ -9,7 +9,7 @@ unit_test = declare_dependency(
   link_with: static_library('base', base_sources, include_directories: includes),
   dependencies: [cmocka, system_libraries])
 
-foreach name : ['folder', 'options', 'parse', 'protocol', 'units']
+foreach name : ['folder', 'options', 'parse', 'protocol', 'time_limit', 'units']
   executable('test_' + name, 'test_' + name + '.c', dependencies: unit_test)
 endforeach
 

@@ -1,7 +1,6 @@
 #include "frameworks/holders/garbage.h"
 
-#include "base/clock.h"
-#include "base/units.h"
+#include "frameworks/holders/time_limit.h"
 
 #include <stdlib.h>
 
@@ -72,7 +71,7 @@ static struct suspect *find(const struct suspects *suspects, const python_object
 }
 
 // Returns whether it came to the end. What follows is right for any part of the objects.
-static bool gather(struct tree *tree, uint64_t deadline, struct suspects *suspects)
+static bool gather(struct tree *tree, struct time_limit limit, struct suspects *suspects)
 {
     const struct generation *generations = find_generations();
     size_t seen = 0;
@@ -80,7 +79,7 @@ static bool gather(struct tree *tree, uint64_t deadline, struct suspects *suspec
         const struct link *head = &generations[age].head;
         for (const struct link *link = follow(head->previous); link != head; link = follow(link->previous)) {
             if (suspects->count == MOST_SUSPECTS ||
-                (++seen % OBJECTS_PER_LOOK_AT_CLOCK == 0 && clock_now() >= deadline))
+                (++seen % OBJECTS_PER_LOOK_AT_CLOCK == 0 && time_limit_is_reached(limit)))
                 return false;
             python_object *object = (python_object *)(link + 1);
             uint32_t references = *(const uint32_t *)object;
@@ -95,12 +94,12 @@ static bool gather(struct tree *tree, uint64_t deadline, struct suspects *suspec
     return generations;
 }
 
-static bool subtract_inner_references(struct suspects *suspects, uint64_t deadline)
+static bool subtract_inner_references(struct suspects *suspects, struct time_limit limit)
 {
     for (size_t i = 0; i < suspects->count; i++) {
         referents_of(suspects->items[i].object, suspects->scratch);
         if ((i % OBJECTS_PER_LOOK_AT_CLOCK == 0 || suspects->scratch->count > OBJECTS_PER_LOOK_AT_CLOCK) &&
-            clock_now() >= deadline)
+            time_limit_is_reached(limit))
             return false;
         for (size_t j = 0; j < suspects->scratch->count; j++) {
             struct suspect *target = find(suspects, suspects->scratch->items[j]);
@@ -167,7 +166,7 @@ static void sort_out(struct suspects *suspects, struct leftovers *found)
             climb_to_cycle(each, &found->cycles);
 }
 
-void garbage_find(struct tree *tree, uint64_t deadline, struct leftovers *found)
+void garbage_find(struct tree *tree, uint64_t span, struct leftovers *found)
 {
     struct referents scratch = {0};
     struct suspects suspects = {.scratch = &scratch,
@@ -175,9 +174,9 @@ void garbage_find(struct tree *tree, uint64_t deadline, struct leftovers *found)
                                 .slots = calloc((size_t)2 * MOST_SUSPECTS, sizeof *suspects.slots)};
     if (suspects.items && suspects.slots) {
         // Sorting out takes about as long as subtracting did.
-        uint64_t span = subtract_or_zero(deadline, clock_now());
-        bool has_all = gather(tree, deadline - span * 2 / 5, &suspects);
-        if (subtract_inner_references(&suspects, deadline - span / 5)) {
+        struct time_limit for_subtracting = time_limit_after(span * 4 / 5);
+        bool has_all = gather(tree, time_limit_after(span * 3 / 5), &suspects);
+        if (subtract_inner_references(&suspects, for_subtracting)) {
             sort_out(&suspects, found);
             found->is_complete = has_all;
         }

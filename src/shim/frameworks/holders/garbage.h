@@ -11,5 +11,5 @@ struct leftovers {
     bool is_complete;
 };
 
-// Looks at the newest objects first, until the deadline.
-void garbage_find(struct tree *tree, uint64_t deadline, struct leftovers *found);
+// Looks at the newest objects first, for about that long.
+void garbage_find(struct tree *tree, uint64_t span, struct leftovers *found);

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "frameworks/holders/garbage.h"
+#include "frameworks/holders/time_limit.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -108,13 +109,13 @@ static bool walk_from(struct search *search, enum root root, uint64_t deadline)
 
 // All in this slice, since nothing could confirm these nodes later.
 static bool walk_leftovers(struct search *search, enum root root, const struct referents *tops,
-                           uint64_t deadline)
+                           struct time_limit limit)
 {
     uint32_t node = search->tree->count;
     for (size_t i = 0; i < tops->count; i++)
         add_child(search, root, tops->items[i]);
     for (size_t next = 0, steps = 0; node < search->tree->count;) {
-        if (++steps % STEPS_PER_LOOK_AT_CLOCK == 0 && clock_now() >= deadline)
+        if (++steps % STEPS_PER_LOOK_AT_CLOCK == 0 && time_limit_is_reached(limit))
             return false;
         if (expand(search, node, &next)) {
             node++;
@@ -138,13 +139,13 @@ static uint32_t search_leftovers(struct search *search, bool has_reached_all)
     struct findings *findings = &search->findings;
     size_t first_finding = findings->count, first_tensor = findings->tensor_count;
     struct leftovers found = {0};
-    garbage_find(search->tree, search->slice_began + GARBAGE_SLICE, &found);
-    uint64_t deadline = clock_now() + LEFTOVER_SLICE;
-    if (!walk_leftovers(search, ROOT_GARBAGE, &found.cycles, deadline) || !found.is_complete)
+    garbage_find(search->tree, GARBAGE_SLICE, &found);
+    struct time_limit limit = time_limit_after(LEFTOVER_SLICE);
+    if (!walk_leftovers(search, ROOT_GARBAGE, &found.cycles, limit) || !found.is_complete)
         search->gaps |= GAP_GARBAGE;
     uint32_t end_of_garbage = search->tree->count;
     if (has_reached_all)
-        walk_leftovers(search, ROOT_UNREACHED, &found.held, deadline);
+        walk_leftovers(search, ROOT_UNREACHED, &found.held, limit);
     for (size_t i = first_finding; i < findings->count; i++)
         note_class_above(search, findings->items[i].node);
     for (size_t i = first_tensor; i < findings->tensor_count; i++)
