@@ -32,12 +32,12 @@ pytestmark = pytest.mark.exclusive
 TURN = "100ms"
 
 
-def busy_job_and_server(lab, count):
+def busy_job_and_server(lab, count, env=None):
     """The card has room for the memory of one of them."""
     size = count * MODEL // 2
     # Or a slow machine would spend many switches on one of its commands.
     server = Member(lab, turn=NEVER)
-    job = start_ring(lab, count, MODEL // 2, variables(turn=TURN))
+    job = start_ring(lab, count, MODEL // 2, variables(turn=TURN) | (env or {}))
     job.await_being_one()
     leave_free(lab, 3 * BLOCK)
     job.make_busy()
@@ -54,6 +54,13 @@ def test_a_busy_job_takes_turns_as_a_whole(lab, count):
     job.run_and_check()
     server.do("check")
     assert all(status["sleep"]["sleeps"] >= rounds for status in job.statuses())
+
+
+@pytest.mark.sim_only
+def test_ranks_whose_graphs_end_at_different_times_stop_together(lab):
+    job, server = busy_job_and_server(lab, 2, {"RANK_GRAPH_MS": 40})
+    take_turns(job, server, 3)
+    job.run_and_check()
 
 
 def test_a_rank_is_not_left_asleep_while_another_cannot_drain(lab):

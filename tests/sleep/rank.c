@@ -6,7 +6,8 @@
  *
  * RANK_WAY says how they share it: by a `descriptor` (the default), a `fabric` handle or an `ipc` handle, in
  * a `pool`, or as a `file` of host memory, as NCCL does between GPUs without a link.
- * With RANK_ON_TWO_GPUS it has as much again on its second GPU.
+ * With RANK_ON_TWO_GPUS it has as much again on its second GPU. With RANK_GRAPH_MS, each step of two ranks is
+ * one graph, which runs that much longer in the second.
  *
  * It answers each line of stdin:
  *   until N   runs steps until it has begun N, and gives the number that it has begun so far
@@ -46,6 +47,7 @@ static struct {
     CUmemoryPool own_pool, next_pool;
     CUdeviceptr own_mailbox, next_mailbox, counter, blocks[MOST_BLOCKS];
     size_t block_count;
+    CUgraphExec graph;
     bool lingers;
 } rank;
 
@@ -224,10 +226,27 @@ static void launch_collective(void)
     }
 }
 
+/* A graph's values are fixed, so a word is cleared after use. The next collective has another. */
+static CUgraphExec capture_step(unsigned milliseconds)
+{
+    const CUdeviceptr scratch = plain_block(MIB);
+    CHECK(cuStreamBeginCapture(rank.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    for (size_t word = 0; word < 8; word += 4) {
+        CHECK(cuStreamWriteValue32(rank.stream, rank.next_mailbox + word, 1, 0));
+        CHECK(cuStreamWaitValue32(rank.stream, rank.own_mailbox + word, 1, CU_STREAM_WAIT_VALUE_EQ));
+        CHECK(cuStreamWriteValue32(rank.stream, rank.own_mailbox + word, 0, 0));
+    }
+    CHECK(launch_add(&rank.kernels, rank.stream, rank.counter, KIB, COLLECTIVES_IN_A_STEP));
+    CHECK(launch_fill_after_delay(&rank.kernels, rank.stream, scratch, 1, 1, milliseconds * rank.index));
+    return finish_capture(rank.stream);
+}
+
 /* The later a rank, the slower its host, so that the first is always ahead. */
 static void step(void)
 {
-    for (unsigned i = 0; i < COLLECTIVES_IN_A_STEP; i++) {
+    if (rank.graph)
+        CHECK(cuGraphLaunch(rank.graph, queried_stream()));
+    for (unsigned i = 0; !rank.graph && i < COLLECTIVES_IN_A_STEP; i++) {
         usleep(200 * rank.index);
         CHECK(launch_add(&rank.kernels, queried_stream(), rank.counter, KIB, 1));
         launch_collective();
@@ -320,6 +339,8 @@ int main(int argc, char **argv)
     load(strtoul(argv[4], NULL, 10) * MIB);
     if (getenv("RANK_ON_TWO_GPUS"))
         load_second_gpu(rank.block_count * BLOCK);
+    const char *graph_ms = getenv("RANK_GRAPH_MS");
+    rank.graph = graph_ms ? capture_step((unsigned)strtoul(graph_ms, NULL, 10)) : NULL;
     pthread_t thread;
     EXPECT_EQ(pthread_create(&thread, NULL, run_steps, NULL), 0);
     say("ready");

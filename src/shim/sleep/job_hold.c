@@ -109,6 +109,40 @@ static enum verdict await_others(uint64_t catch_up_at, uint64_t deadline)
     }
 }
 
+// How a rank closes in on the others.
+struct pace {
+    struct neighbours ranks; // as they were at our last drain
+    unsigned stride;
+    unsigned overshoots;
+};
+
+// Sets the next stride, and returns how long the others get to drain before we take it.
+static uint64_t adjust_pace(struct pace *pace, uint64_t drain_time)
+{
+    struct neighbours ranks;
+    job_read_ranks(&ranks);
+    bool has_any_stepped = false, is_any_still_ahead = false;
+    FOR_EACH_NEIGHBOUR (rank, &ranks) {
+        const struct entry *before = entry_with_stamp(&pace->ranks, rank->body.stamp);
+        // One that was only willing has since counted its first drain, which is no step.
+        bool has_stepped =
+            before && rank->body.rank.hold_serial !=
+                          before->body.rank.hold_serial + (before->body.rank.hold == RANK_IS_WILLING);
+        has_any_stepped |= has_stepped;
+        is_any_still_ahead |= !has_stepped && rank->body.rank.hold == RANK_DRAINS;
+    }
+    entries_free(&pace->ranks);
+    pace->ranks = ranks;
+
+    // Those that had to catch up with us are at most one stride past us.
+    bool was_ahead = has_any_stepped && !is_any_still_ahead;
+    pace->stride = was_ahead ? 1 : (unsigned)smaller(pace->stride + pace->stride / 4 + 1, LONGEST_STRIDE);
+    pace->overshoots += was_ahead;
+    // They may need as long as we did, for work that waits for nobody. A drain that waited for their steps
+    // tells nothing of that, so then the time doubles until it is enough.
+    return has_any_stepped ? LEAST_LAG << pace->overshoots : larger(drain_time, LEAST_LAG);
+}
+
 enum drain_result job_hold(uint64_t patience, bool holds_nvml, CUresult *error)
 {
     if (claim_capture_is_open())
@@ -117,27 +151,27 @@ enum drain_result job_hold(uint64_t patience, bool holds_nvml, CUresult *error)
         job_tell(RANK_RUNS);
         return DRAIN_BUSY;
     }
-    uint64_t deadline = clock_now() + patience, began = clock_now(), steps = look_at_others().steps;
+    uint64_t deadline = clock_now() + patience, began = clock_now();
+    struct pace pace = {0};
+    job_read_ranks(&pace.ranks);
     enum drain_result drained;
-    for (unsigned stride = 0; (drained = drain(deadline, error)) == DRAIN_DONE;) {
-        uint64_t steps_before = steps, now = clock_now();
-        steps = look_at_others().steps;
-        // If another has had to catch up with us, it is at most one stride past us, and our drain was long
-        // only for that. Otherwise the others may need as long again for work that waits for nobody.
-        bool was_ahead = steps != steps_before;
-        stride = was_ahead ? 1 : (unsigned)smaller(stride + stride / 4 + 1, LONGEST_STRIDE);
-        enum verdict verdict = await_others(now + larger(was_ahead ? 0 : now - began, LEAST_LAG), deadline);
+    while ((drained = drain(deadline, error)) == DRAIN_DONE) {
+        uint64_t now = clock_now();
+        enum verdict verdict = await_others(now + adjust_pace(&pace, now - began), deadline);
         if (verdict == ALL_HAVE_DRAINED)
-            return DRAIN_DONE;
+            break;
         claim_release();
         drained = DRAIN_BUSY;
         if (verdict == GIVE_UP)
             break;
         job_tell(RANK_DRAINS);
         began = clock_now();
-        gate_let_pass(stride, began + LONGEST_STEP);
+        gate_let_pass(pace.stride, began + LONGEST_STEP);
     }
-    job_tell(RANK_RUNS);
-    gate_open();
+    entries_free(&pace.ranks);
+    if (drained != DRAIN_DONE) {
+        job_tell(RANK_RUNS);
+        gate_open();
+    }
     return drained;
 }
