@@ -1,21 +1,22 @@
 #include "frameworks/holders/time_limit.h"
 #include "unit.h"
 
-#define SPAN (100 * MILLISECOND)
-
-UNIT_TEST(a_thread_that_has_not_run_has_not_used_up_its_time)
+UNIT_TEST(a_thread_that_has_not_run_gets_more_time_but_not_for_ever)
 {
-    const uint64_t used_before = clock_read(CLOCK_THREAD_CPUTIME_ID);
-    const struct time_limit limit = time_limit_after(SPAN);
-    clock_pause(2 * SPAN);
+    struct time_limit limit = time_limit_after(1000 * SECOND);
+    limit.by_clock = clock_now();
     assert_false(time_limit_is_reached(limit));
-    while (!time_limit_is_reached(limit))
-        continue;
-    assert_in_range(clock_read(CLOCK_THREAD_CPUTIME_ID) - used_before, SPAN / 4, SPAN);
+    limit.by_processor = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    assert_true(time_limit_is_reached(limit));
+
+    limit = time_limit_after(10 * MILLISECOND);
+    clock_pause(80 * MILLISECOND);
+    assert_true(time_limit_is_reached(limit));
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_thread_that_has_not_run_has_not_used_up_its_time)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_thread_that_has_not_run_gets_more_time_but_not_for_ever)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
