@@ -19,7 +19,7 @@ enum {
     PAGE = 4096,
 };
 
-static bool is_old_glibc, expects_libcs_frames;
+static bool is_old_glibc, expects_libcs_frames, others_unload;
 static char **paths;
 static unsigned path_count;
 static uint64_t seed;
@@ -50,6 +50,11 @@ __attribute__((noinline)) static void check_walk(void)
     int libcs_depth = backtrace(libcs, DEEPEST);
     while (libcs[first] != caller)
         first++;
+    // The loader's list is broken for as long as a thread is in the middle of an unload.
+    if (is_old_glibc && others_unload)
+        AWAIT(depth >= libcs_depth - first ||
+                  (depth = (int)unwinder_walk_from(caller, ours, DEEPEST).depth) >= libcs_depth - first,
+              20);
     EXPECT_GE(depth, libcs_depth - first);
     for (int i = first; i < libcs_depth; i++)
         EXPECT_EQ((uintptr_t)ours[i - first], (uintptr_t)libcs[i]);
@@ -161,6 +166,7 @@ static void libraries_take_each_others_place(void)
 {
     pthread_t threads[4];
     reload_and_walk(NULL);
+    others_unload = true;
     for (uintptr_t i = 0; i < COUNT_OF(threads); i++)
         EXPECT_EQ(pthread_create(&threads[i], NULL, reload_and_walk, (void *)(i + 1)), 0);
     for (size_t i = 0; i < COUNT_OF(threads); i++)
