@@ -49,7 +49,7 @@ def busy_job_and_server(lab, count, env=None):
 @pytest.mark.parametrize("count", [2, 4])
 def test_a_busy_job_takes_turns_as_a_whole(lab, count):
     job, server = busy_job_and_server(lab, count)
-    rounds = setting("JOB_SWITCHES", 20) // 2
+    rounds = setting("JOB_SWITCHES", 6 if lab.sanitizers else 20) // 2
     take_turns(job, server, rounds)
     job.run_and_check()
     server.do("check")

@@ -328,10 +328,10 @@ def await_step(jobs, step):
 @pytest.mark.concurrent
 @pytest.mark.parametrize("trial", range(setting("JOB_TRIALS", 1)))
 def test_jobs_never_wait_for_each_other_under_random_calls_and_mishaps(lab, trial):
-    chance, steps = new_chance(), setting("JOB_STEPS", 6)
+    chance, steps = new_chance(), setting("JOB_STEPS", 3 if lab.sanitizers else 6)
     room = [chance.choice([1, 1, 2]) for _ in range(GPUS)]
     print("room", room)
-    jobs = [random_job(lab, chance, f"job{number}", room) for number in range(4)]
+    jobs = [random_job(lab, chance, f"job{number}", room) for number in range(2 if lab.sanitizers else 4)]
     for gpu, ranks in enumerate(room):
         leave_room_for(lab, ranks, gpu)
     for step in range(1, steps + 1):
