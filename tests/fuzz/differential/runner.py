@@ -129,5 +129,11 @@ def outcomes_in(stdout, stderr, status, programs):
             return outcomes
     ending = signal.Signals(-status).name if status < 0 else f"exit status {status}"
     outcomes[-1].mishap = outcomes[-1].mishap or (None, ending)
-    outcomes[-1].stderr = stderr[-3000:].strip()
+    outcomes[-1].stderr = excerpt_of(stderr)
     return outcomes
+
+
+def excerpt_of(stderr, length=3000):
+    """A sanitizer names the culprits at the start of its report."""
+    report = SANITIZER_REPORT.search(stderr)
+    return (stderr[report.start() :][:length] if report else stderr[-length:]).strip()
