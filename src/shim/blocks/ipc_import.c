@@ -165,7 +165,7 @@ static struct import *refer_to(struct import *wanted, const struct context *new_
     void **node = tfind(wanted, &imports.by_handle, compare_handles);
     struct import *import = node ? *node : new_owner && put_in(wanted) ? wanted : NULL;
     if (import && !node)
-        change_peers(import, 0, ATOMIC_GET(new_owner->peers));
+        change_peers(import, 0, new_owner->peers);
     if (import)
         import->references++;
     lock_release(&imports.lock, LOCK_SHARED_BLOCKS);

@@ -1,6 +1,5 @@
 #include "blocks/movable.h"
 
-#include "base/atomic.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "blocks/companions.h"
@@ -100,7 +99,7 @@ static struct new_block place(const struct context *context, size_t size, CUdevi
     if (!*link && (*link = calloc(1, sizeof **link)))
         (*link)->context = context->handle;
     struct owner *owner = *link;
-    device_set peers = mapping ? ATOMIC_GET(context->peers) : 0;
+    device_set peers = mapping ? context->peers : 0;
     if (peers && backing_change_peers(mapping, pieces_mapping_size(size), 0, peers))
         owner = NULL;
     struct piece *piece = !owner    ? NULL

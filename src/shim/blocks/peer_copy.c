@@ -1,6 +1,5 @@
 #include "blocks/peer_copy.h"
 
-#include "base/atomic.h"
 #include "base/log.h"
 #include "blocks/peers.h"
 #include "driver/driver.h"
@@ -52,8 +51,8 @@ static CUcontext context_to_name(const struct end *end, const struct context *us
     if (end->context)
         return end->context->handle;
     FOR_EACH_CONTEXT (context)
-        if (end->device != user->device && ATOMIC_GET(context->device) == end->device)
-            return ATOMIC_GET(context->handle);
+        if (end->device != user->device && context->device == end->device)
+            return context->handle;
     return user->handle;
 }
 

@@ -27,7 +27,7 @@ static CUresult update_access(struct context *owner)
     for (const struct link *link = peers.links; link; link = link->next)
         if (link->owner == owner && link->user->device != owner->device)
             now |= device_bit(link->user->device);
-    ATOMIC_SET(owner->peers, now);
+    owner->peers = now;
     if (now == before)
         return CUDA_SUCCESS;
     ipc_import_change_peers(owner->handle, before, now);

@@ -113,7 +113,7 @@ static void add(CUmemoryPool handle, CUdevice device, bool is_default)
 static void add_default_pools(void)
 {
     FOR_EACH_CONTEXT (context) {
-        CUdevice device = ATOMIC_GET(context->device);
+        CUdevice device = context->device;
         CUmemoryPool handle;
         if (!(table.with_default_pool & device_bit(device)) && !driver.device_default_pool(&handle, device)) {
             table.with_default_pool |= device_bit(device);

@@ -87,7 +87,7 @@ static void empty_cupy(uint64_t keep)
     python_object *pool = python_global("cupy", "_default_memory_pool");
     for (int device = 0; pool && device < RECORD_MAX_DEVICES && !python.error_class(); device++) {
         const struct context *context = contexts_find_primary(device);
-        if (context && !driver.context_set_current(RECORD_GET(context->handle)) &&
+        if (context && !driver.context_set_current(context->handle) &&
             take_number(python.call_method(pool, "free_bytes", NULL)) > keep &&
             has_succeeded(python.call_method(pool, "free_all_blocks", NULL)) && size_to_allocate(keep))
             python.release(python.call_method(pool, "malloc", "K", size_to_allocate(keep)));

@@ -166,7 +166,7 @@ static CUresult end_teardown(CUresult result, struct context *ended)
 
 static struct context *if_last_reference(struct context *context)
 {
-    return context && RECORD_GET(context->references) <= 1 ? context : NULL;
+    return context && context->references <= 1 ? context : NULL;
 }
 
 CUresult hook_destroy_context(CUcontext handle)
@@ -214,7 +214,7 @@ CUresult hook_set_limit(CUlimit limit, size_t value)
     if (context) {
         // The driver rounds it up.
         driver.context_get_limit(&value, limit);
-        RECORD_SET(context->wanted_stack_limit, value);
+        context->wanted_stack_limit = value;
     }
     claim_allow();
     return result;

@@ -134,7 +134,7 @@ static CUresult sync_wherever_used(const struct movable_block *block)
 {
     CUresult result = CUDA_SUCCESS;
     FOR_EACH_CONTEXT (context) {
-        CUcontext handle = RECORD_GET(context->handle);
+        CUcontext handle = context->handle;
         if (!result && handle && (block->is_pooled || handle == block->context))
             result = sync_memory_operations(handle);
     }

@@ -42,7 +42,7 @@ static bool lend_context(const void *address)
     struct record_block block;
     struct context *owner =
         blocks_find(SPACE_DEVICE, (uintptr_t)address, &block) ? contexts_find_for(&block) : NULL;
-    return owner && driver.context_set_current(RECORD_GET(owner->handle)) == CUDA_SUCCESS;
+    return owner && driver.context_set_current(owner->handle) == CUDA_SUCCESS;
 }
 
 int hook_runtime_free(void *address)

@@ -44,24 +44,25 @@ static struct context *add(const struct record_context *description, size_t resi
         return NULL;
 
     struct context *context = &contexts.places[place];
-    context->entry = record_entry(TABLE_CONTEXTS, id);
+    struct record_context *recorded = record_entry(TABLE_CONTEXTS, id);
     size_t mark = sizeof entry.committed;
-    memcpy((char *)context->entry + mark, (char *)&entry + mark, sizeof entry - mark);
-    RECORD_SET(context->entry->committed, 1);
-    RECORD_SET(context->id, id);
-    RECORD_SET(context->device, (CUdevice)entry.device);
-    RECORD_SET(context->flags, entry.flags);
-    RECORD_SET(context->resident_threads, resident_threads);
+    memcpy((char *)recorded + mark, (char *)&entry + mark, sizeof entry - mark);
+    RECORD_SET(recorded->committed, 1);
+    context->entry = recorded;
+    context->id = id;
+    context->device = (CUdevice)entry.device;
+    context->flags = entry.flags;
+    context->resident_threads = resident_threads;
     context->first_stack_limit = context->wanted_stack_limit = entry.stack_limit;
-    RECORD_SET(context->keeps_stacks, false);
+    context->keeps_stacks = false;
     context->references = 0;
-    RECORD_SET(context->peers, 0);
+    context->peers = 0;
     contexts.devices |= device_bit(context->device);
     RECORD_SET(contexts_spanned_devices, contexts.devices != device_bit(context->device));
     context->own_stream = NULL;
     context->synchronizer = (struct synchronizer){0};
     context->own_event = context->wake_event = NULL;
-    RECORD_SET(context->handle, (CUcontext)entry.handle);
+    context->handle = (CUcontext)entry.handle;
     if (place == contexts.places_used)
         ATOMIC_SET(contexts.places_used, place + 1);
     return context;
@@ -79,25 +80,26 @@ struct context *contexts_add(const struct record_context *description, size_t re
     return context;
 }
 
-static bool ends_with_context(const struct record_block *block, void *id)
+static bool ends_with_context(const struct record_block *block, void *ended)
 {
-    return block->context == *(uint32_t *)id && block->kind != BLOCK_POOL && block->kind != BLOCK_GRAPH &&
+    const struct context *context = ended;
+    return block->context == context->id && block->kind != BLOCK_POOL && block->kind != BLOCK_GRAPH &&
            block->kind != BLOCK_VMM;
 }
 
 void contexts_remove(struct context *context)
 {
-    blocks_sweep(ends_with_context, &context->id);
+    blocks_sweep(ends_with_context, context);
     lock_take(&contexts.lock, LOCK_CONTEXTS);
     RECORD_SET_FLAG(context->entry->flags, CONTEXT_DESTROYED);
-    RECORD_SET(context->handle, NULL);
+    context->handle = NULL;
     lock_release(&contexts.lock, LOCK_CONTEXTS);
 }
 
 struct context *contexts_find(CUcontext handle)
 {
     for (uint32_t place = 0, used = ATOMIC_GET(contexts.places_used); handle && place < used; place++)
-        if (ATOMIC_GET(contexts.places[place].handle) == handle)
+        if (contexts.places[place].handle == handle)
             return &contexts.places[place];
     return NULL;
 }
@@ -107,7 +109,7 @@ static struct context *next_with(const struct context *previous, unsigned foreig
     uint32_t used = ATOMIC_GET(contexts.places_used);
     for (uint32_t place = previous ? previous - contexts.places + 1 : 0; place < used; place++) {
         struct context *context = &contexts.places[place];
-        if (RECORD_GET(context->handle) && (RECORD_GET(context->flags) & CONTEXT_FOREIGN) == foreign)
+        if (context->handle && (context->flags & CONTEXT_FOREIGN) == foreign)
             return context;
     }
     return NULL;
@@ -121,7 +123,7 @@ struct context *contexts_next(const struct context *previous)
 struct context *contexts_find_primary(CUdevice device)
 {
     FOR_EACH_CONTEXT (context)
-        if (RECORD_GET(context->flags) & CONTEXT_PRIMARY && RECORD_GET(context->device) == device)
+        if (context->flags & CONTEXT_PRIMARY && context->device == device)
             return context;
     return NULL;
 }
@@ -129,7 +131,7 @@ struct context *contexts_find_primary(CUdevice device)
 struct context *contexts_find_on(CUdevice device)
 {
     FOR_EACH_CONTEXT (context)
-        if (RECORD_GET(context->device) == device)
+        if (context->device == device)
             return context;
     return NULL;
 }
@@ -138,9 +140,9 @@ struct context *contexts_find_for(const struct record_block *block)
 {
     struct context *neighbour = NULL;
     FOR_EACH_CONTEXT (context) {
-        if (RECORD_GET(context->id) == block->context)
+        if (context->id == block->context)
             return context;
-        if (!neighbour && RECORD_GET(context->device) == block->device)
+        if (!neighbour && context->device == block->device)
             neighbour = context;
     }
     return neighbour;

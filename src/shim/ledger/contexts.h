@@ -26,19 +26,20 @@ struct synchronizer {
     bool is_owed; // the running one began too early to cover all the work
 };
 
-// Its memory is never freed, but after contexts_remove it may come to describe another context.
+// Its memory is never freed, but after contexts_remove it may come to describe another context. That can
+// happen while a thread without the claim reads it, so what such a thread may read is atomic.
 struct context {
-    CUcontext handle; // NULL for a free place
-    uint32_t id;
-    CUdevice device;
-    unsigned flags;
-    struct record_context *entry;
-    unsigned references; // that we have seen taken and not released
-    size_t resident_threads;
-    size_t first_stack_limit;
-    size_t wanted_stack_limit; // the server's own, or the one that the context began with
-    bool keeps_stacks;         // the latest try to lower its limit failed
-    device_set peers;          // see blocks/peers.h
+    _Atomic CUcontext handle; // NULL for a free place
+    _Atomic uint32_t id;
+    _Atomic CUdevice device;
+    _Atomic unsigned flags;
+    struct record_context *_Atomic entry;
+    _Atomic unsigned references; // that we have seen taken and not released
+    _Atomic size_t resident_threads;
+    _Atomic size_t first_stack_limit;
+    _Atomic size_t wanted_stack_limit; // the server's own, or the one that the context began with
+    _Atomic bool keeps_stacks;         // the latest try to lower its limit failed
+    _Atomic device_set peers;          // see blocks/peers.h
 
     // The holder of the claim owns these.
     CUstream own_stream;

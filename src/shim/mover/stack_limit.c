@@ -24,14 +24,14 @@ static PER_PROCESS struct {
 static struct lowered *find_lowered(const struct context *context)
 {
     for (size_t i = 0; i < stacks.count; i++)
-        if (stacks.lowered[i].context == RECORD_GET(context->handle))
+        if (stacks.lowered[i].context == context->handle)
             return &stacks.lowered[i];
     return NULL;
 }
 
 static size_t limit_that_keeps(const struct context *context, uint64_t bytes)
 {
-    size_t threads = larger(RECORD_GET(context->resident_threads), 1);
+    size_t threads = larger(context->resident_threads, 1);
     return round_up((bytes + threads - 1) / threads, LIMIT_STEP);
 }
 
@@ -73,20 +73,18 @@ void stack_limit_lower(CUdevice device, uint64_t kept)
             is_lowered = lower_current(context, limit_that_keeps(context, kept));
             driver_pop_context();
         }
-        RECORD_SET(context->keeps_stacks, !is_lowered);
+        context->keeps_stacks = !is_lowered;
     }
 }
 
 uint64_t stack_limit_spare_on(CUdevice device, uint64_t kept)
 {
     uint64_t bytes = 0;
-    FOR_EACH_CONTEXT (context) {
-        const struct record_context *entry = record_entry(TABLE_CONTEXTS, RECORD_GET(context->id));
-        if (RECORD_GET(context->device) == device && !RECORD_GET(context->keeps_stacks) &&
-            !find_lowered(context))
-            bytes += subtract_or_zero(RECORD_GET(entry->stack_limit), limit_that_keeps(context, kept)) *
-                     RECORD_GET(context->resident_threads);
-    }
+    FOR_EACH_CONTEXT (context)
+        if (context->device == device && !context->keeps_stacks && !find_lowered(context))
+            bytes +=
+                subtract_or_zero(RECORD_GET(context->entry->stack_limit), limit_that_keeps(context, kept)) *
+                context->resident_threads;
     return bytes;
 }
 

@@ -71,7 +71,7 @@ static struct holding measure(int device, bool asks_driver, uint32_t own_pool)
         driver_restore_capture_mode(mode);
     holding.bytes = blocks_unpooled_bytes_on(device) + holding.in_pools + holding.in_graphs;
     FOR_EACH_CONTEXT (context)
-        if (RECORD_GET(context->device) == device)
+        if (context->device == device)
             holding.bytes +=
                 smaller(context->entry->own_bytes, LARGEST_CONTEXT) + RECORD_GET(context->entry->local_bytes);
     return holding;

@@ -9,7 +9,6 @@
 #include "driver/nvml.h"
 #include "gate/gate.h"
 #include "ledger/contexts.h"
-#include "ledger/record.h"
 #include "ledger/timeline.h"
 #include "reclaim/caches.h"
 #include "reclaim/claim.h"
@@ -40,14 +39,14 @@ static int or_current(int device)
         return device;
     const struct context *context = contexts_find(driver_current_context());
     context = context ? context : contexts_next(NULL);
-    return context ? (int)RECORD_GET(context->device) : 0;
+    return context ? (int)context->device : 0;
 }
 
 // The driver only tells what is free there.
 static bool is_current(int device)
 {
     const struct context *context = contexts_find(driver_current_context());
-    return context && (int)RECORD_GET(context->device) == device;
+    return context && (int)context->device == device;
 }
 
 // Each attempt must get more than the last, so they end when the neighbours have no more to give.

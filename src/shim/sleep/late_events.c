@@ -59,7 +59,7 @@ static double milliseconds_before_wake(const struct late_event *event)
 {
     const struct context *context = event->context;
     float elapsed;
-    if (RECORD_GET(event->is_forgotten) || !RECORD_GET(context->handle) || context->id != event->context_id ||
+    if (RECORD_GET(event->is_forgotten) || !context->handle || context->id != event->context_id ||
         driver.event_elapsed(&elapsed, event->handle, context->wake_event))
         return 0;
     return elapsed;

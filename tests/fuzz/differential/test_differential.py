@@ -67,3 +67,16 @@ def test_programs_cannot_tell_that_the_shim_is_there(lab, machine):
     # So that a shim which refuses every sleep, or every checkpoint, can't pass.
     for name, counts in sleeps.items():
         assert counts.total() < 50 or counts[KEPT if name == "keep-sleep" else RELEASED] > 0
+
+
+@pytest.mark.concurrent
+def test_a_context_can_begin_anew_while_the_worker_looks_at_the_old_one(lab):
+    """The worker's round follows each wake. It is ThreadSanitizer that would see the race."""
+    rounds, programs = 8, 3
+    (program,) = programs_in(
+        "".join(f"t0 alloc b{n} plain 4096\nt0 sleep\nt0 reset\n" for n in range(rounds))
+    )
+    campaign = Campaign(Runner(lab, lab.shim), ["keep-sleep"], jobs=1)
+    campaign.run(dict.fromkeys(range(programs), program), SECONDS)
+    assert not list(campaign.describe_failures(seconds=0))
+    assert campaign.sleeps["keep-sleep"][KEPT] >= rounds
