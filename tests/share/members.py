@@ -153,3 +153,12 @@ def check_and_finish(*members):
         member.do("check")
     for member in members:
         member.process.finish(timeout=PATIENCE)
+
+
+def holder_and_newcomer(lab, room=ROOM_FOR_ONE, **options):
+    """The first is idle, and has a model. The second has only its context."""
+    holder, newcomer = Member(lab, **options), Member(lab)
+    leave_free(lab, room)
+    holder.take(MODEL)
+    settle(holder)
+    return holder, newcomer

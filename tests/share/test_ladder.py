@@ -18,6 +18,7 @@ from share.members import (
     SPARE_STACKS_MIB,
     Member,
     check_and_finish,
+    holder_and_newcomer,
     leave_free,
     settle,
     variables,
@@ -28,21 +29,6 @@ from tracking.helpers import expect, fill_gpu, logged, report_of, status_of
 pytestmark = pytest.mark.exclusive
 # More than any launch of the tests needs for its local memory.
 LARGE_MIB = 6144
-
-
-def holder_and_newcomer(lab, room=ROOM_FOR_ONE, **options):
-    """The first is idle, and has a model. The second has only its context."""
-    holder, newcomer = Member(lab, **options), Member(lab)
-    leave_free(lab, room)
-    holder.take(MODEL)
-    settle(holder)
-    return holder, newcomer
-
-
-def take_the_rest(outsider):
-    """A filler that started now would have no room for its context."""
-    size = int(outsider.figures("free_memory")[0] - 6) // 2 * 2
-    outsider.do(f"take {size} {size} vmm")
 
 
 def test_two_members_with_room_for_one_answer_in_turn(lab):
@@ -239,42 +225,6 @@ def test_a_context_leaves_when_its_memory_is_not_enough(lab):
     assert not holder.has_context()
     newcomer.do("drop")
     check_and_finish(holder, newcomer)
-
-
-@pytest.mark.parametrize("model", [0, BLOCK])
-def test_stacks_leave_before_a_context_and_the_last_of_them_make_its_room(lab, model):
-    holder, newcomer, outsider = Member(lab, model), Member(lab), Member(lab, share="no")
-    fill_gpu(lab, 64)
-    settle(holder)
-    size = model * holder.unit + 160
-    newcomer.do(f"take {size} {size} vmm")
-    holder.await_yield()
-    assert holder.has_context()
-    take_the_rest(outsider)
-    newcomer.do("take 128 128 vmm")
-    assert not holder.has_context()
-    newcomer.do("drop")
-    holder.do("check")
-    assert holder.ask("read_stack_limit") == "1024"
-    check_and_finish(holder, newcomer)
-
-
-def test_a_pair_that_has_lost_its_spare_room_takes_turns_and_keeps_its_contexts(lab):
-    """On a GPU, pinning the copies on the host takes some of the card."""
-    outsider = Member(lab, share="no")
-    members = first, second = holder_and_newcomer(lab)
-    second.take(MODEL)
-    # The second has less than the first, so all of its memory is too little for it.
-    first.do("take 32 32 vmm")
-    settle(first)
-    second.do("check")
-    take_the_rest(outsider)
-    for member in members * 2:
-        member.do("check")
-        member.do("change")
-        assert first.has_context() and second.has_context()
-        settle(member)
-    check_and_finish(*members)
 
 
 def test_a_context_that_is_to_be_kept_stays_and_nothing_moves_in_vain(lab):

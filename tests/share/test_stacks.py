@@ -1,11 +1,27 @@
-"""What members offer of their contexts' stacks is what they give."""
+"""Members give their contexts' stacks before their contexts, and give what they offer."""
 
 import pytest
-from share.members import BLOCK, MODEL, ROOM_FOR_ONE, Member, check_and_finish, leave_free, settle, variables
+from share.members import (
+    BLOCK,
+    MODEL,
+    ROOM_FOR_ONE,
+    Member,
+    check_and_finish,
+    holder_and_newcomer,
+    leave_free,
+    settle,
+    variables,
+)
 from sleep.ranks import start_ring
 from tracking.helpers import expect, fill_gpu
 
 pytestmark = pytest.mark.exclusive
+
+
+def take_the_rest(outsider):
+    """A filler that started now would have no room for its context."""
+    size = int(outsider.figures("free_memory")[0] - 6) // 2 * 2
+    outsider.do(f"take {size} {size} vmm")
 
 
 def test_a_context_that_cannot_leave_does_not_hold_back_the_stacks(lab):
@@ -50,3 +66,39 @@ def test_a_member_gives_no_more_stacks_than_it_can_get_back(lab):
         pass
     assert first.status()["sleep"]["yields"]
     assert first.ask("read_stack_limit") == "1024"
+
+
+@pytest.mark.parametrize("model", [0, BLOCK])
+def test_stacks_leave_before_a_context_and_the_last_of_them_make_its_room(lab, model):
+    holder, newcomer, outsider = Member(lab, model), Member(lab), Member(lab, share="no")
+    fill_gpu(lab, 64)
+    settle(holder)
+    size = model * holder.unit + 160
+    newcomer.do(f"take {size} {size} vmm")
+    holder.await_yield()
+    assert holder.has_context()
+    take_the_rest(outsider)
+    newcomer.do("take 128 128 vmm")
+    assert not holder.has_context()
+    newcomer.do("drop")
+    holder.do("check")
+    assert holder.ask("read_stack_limit") == "1024"
+    check_and_finish(holder, newcomer)
+
+
+def test_a_pair_that_has_lost_its_spare_room_takes_turns_and_keeps_its_contexts(lab):
+    """On a GPU, pinning the copies on the host takes some of the card."""
+    outsider = Member(lab, share="no")
+    members = first, second = holder_and_newcomer(lab)
+    second.take(MODEL)
+    # The second has less than the first, so all of its memory is too little for it.
+    first.do("take 32 32 vmm")
+    settle(first)
+    second.do("check")
+    take_the_rest(outsider)
+    for member in members * 2:
+        member.do("check")
+        member.do("change")
+        assert first.has_context() and second.has_context()
+        settle(member)
+    check_and_finish(*members)
