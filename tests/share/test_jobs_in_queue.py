@@ -165,11 +165,35 @@ def test_a_job_that_has_begun_does_not_queue_behind_one_that_needs_its_room(lab)
 
 
 def test_ranks_that_never_fit_together_can_take_turns(lab):
-    """As a trainer and the server to which it sends its weights."""
     job, _ = sleeping_jobs(lab, (0, 0), 1, BY_COMMAND)
     for index in (0, 1):
         wake(job, index)
         lab.vacate("sleep", job.ranks[index].pid)
+
+
+@pytest.mark.parametrize("way", ["descriptor", "ipc"])
+def test_ranks_that_share_one_way_take_turns_beside_a_job_that_stays_partly_awake(lab, way):
+    """As a trainer and the server that maps its weights, which never fit together."""
+    pair = sleeping_job(lab, "pair", (0, 0), BY_COMMAND | {"RANK_WAY": way})
+    wake(pair, 0)
+    assert pair.ranks[0].ask("close") == "ok"
+    lab.vacate("sleep", pair.ranks[0].pid)
+    other = sleeping_job(lab, "other", (0, 0), BY_COMMAND)
+    leave_room_for(lab, 2, 0)
+    wake(other, 0)
+    for index in (0, 1):
+        wake(pair, index)
+        lab.vacate("sleep", pair.ranks[index].pid)
+    pair.await_being_one()
+    finish(other)
+
+
+@pytest.mark.parametrize("way", ["file", "ipc", "pool"])
+def test_ranks_keep_each_others_room_however_they_share(lab, way):
+    first, second = sleeping_jobs(lab, (0, 1), 1, {"RANK_WAY": way})
+    assert call(first, 0) == "awake"
+    assert "reserved for" in call(second, 1)
+    finish(first, second)
 
 
 def test_a_rank_that_is_called_often_leaves_the_others_asleep_and_their_room_to_a_job_that_fits(lab):

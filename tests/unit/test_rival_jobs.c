@@ -16,7 +16,7 @@ static struct entry sleeper(uint64_t job, uint64_t gpu)
 {
     return (struct entry){
         .head.resources[SLOT].id = gpu,
-        .body = {.stamp = job << 8 | gpu, .job = job, .flags = MEMBER_SLEEPS, .lacks[SLOT] = GIB}};
+        .body = {.stamp = job << 8 | gpu, .lockstep = job, .flags = MEMBER_SLEEPS, .lacks[SLOT] = GIB}};
 }
 
 static bool read_nothing_free(uint64_t id __attribute__((unused)), uint64_t *free_bytes)
@@ -46,7 +46,7 @@ UNIT_TEST(the_word_of_a_rank_on_a_hidden_gpu_ends_when_a_rival_reserves_or_wakes
     struct entry others[] = {sleeper(OUR_JOB, OTHER_GPU), sleeper(OTHER_JOB, OTHER_GPU),
                              sleeper(OTHER_JOB, OTHER_GPU)};
     const struct neighbours neighbours = {others, END_OF(others), 0};
-    others[2].body = (struct entry_body){.job = OTHER_JOB};
+    others[2].body = (struct entry_body){.lockstep = OTHER_JOB};
     assert_false(rivals_leave_room(&own, &neighbours, false, read_hidden));
     others[0].body.fits_beside = rivals_fingerprint(&others[0], &neighbours);
     assert_true(rivals_leave_room(&own, &neighbours, false, read_hidden));

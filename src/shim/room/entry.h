@@ -2,6 +2,8 @@
 // Whoever can write to the folder can put anything there, so a reader trusts none of it.
 #pragma once
 
+#include "ledger/ties.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -126,10 +128,11 @@ struct entry_body {
     uint64_t outlook;                // the state in which it would wait for room, if it were the only rank
     // How ranks find each other and stop together. Any value is safe.
     struct rank_note {
-        uint64_t ties[32];
+        uint64_t ties[2][TIES_OF_A_SIDE];
         uint32_t hold, hold_serial;
     } rank;
     uint64_t fits_beside; // the rivals_fingerprint with which its job last fitted on its GPUs, or 0
+    uint64_t lockstep;    // the same in the ranks that may wait for each other on the GPU, or 0
 };
 
 struct entry {

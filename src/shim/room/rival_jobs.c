@@ -5,7 +5,7 @@
 // 0 for one that these rules leave out.
 static uint64_t job_of(const struct entry *entry)
 {
-    return entry->body.flags & (MEMBER_SHARES | MEMBER_IS_ENDING) ? 0 : entry->body.job;
+    return entry->body.flags & (MEMBER_SHARES | MEMBER_IS_ENDING) ? 0 : entry->body.lockstep;
 }
 
 static bool is_rival(const struct entry *other, const struct entry *own)

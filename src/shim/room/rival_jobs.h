@@ -4,6 +4,8 @@
 // room of a partly awake job's sleeping ranks only if all of its own job fits at that moment. Its job can
 // then finish and sleep, which gives that room back. No sleep undoes this, and each later wake is held to it
 // too, so some job can always go on.
+//
+// A job here is only the ranks that are in lockstep. The others need not be awake, or even fit, together.
 #pragma once
 
 #include "room/entry.h"

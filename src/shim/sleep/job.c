@@ -8,6 +8,7 @@
 #include "ledger/ties.h"
 #include "room/notices.h"
 #include "room/queue.h"
+#include "room/rank_ties.h"
 #include "sleep/job_files.h"
 
 #include <string.h>
@@ -15,60 +16,37 @@
 #define SHORTEST_INTERVAL (50 * MILLISECOND)
 #define LONGEST_INTERVAL (500 * MILLISECOND)
 
-enum {
-    TIE_COUNT = 2 * TIES_OF_A_SIDE
-};
-_Static_assert(sizeof((struct rank_note){0}.ties) == TIE_COUNT * sizeof(uint64_t), "an entry has all ties");
-
 static PER_PROCESS uint64_t last_look;
 
 static bool has_ties(const struct rank_note *note)
 {
-    return note->ties[0] || note->ties[TIES_OF_A_SIDE];
-}
-
-static bool are_tied(const struct entry *one, const struct entry *other)
-{
-    for (const uint64_t *tie = one->body.rank.ties; tie < one->body.rank.ties + TIE_COUNT; tie++)
-        for (size_t i = 0; *tie && i < TIE_COUNT; i++)
-            if (*tie == other->body.rank.ties[i])
-                return true;
-    return false;
-}
-
-// Moves those that are tied to the rank up to `rest`. Returns where the others now begin.
-static struct entry *gather_tied(const struct entry *rank, struct entry *rest, struct entry *end)
-{
-    for (struct entry *other = rest; other != end; other++) {
-        if (are_tied(rank, other)) {
-            struct entry displaced = *rest;
-            *rest++ = *other;
-            *other = displaced;
-        }
-    }
-    return rest;
+    return note->ties[AS_EXPORTER][0] || note->ties[AS_IMPORTER][0];
 }
 
 bool job_read_ranks(struct neighbours *ranks)
 {
     bool is_whole = entries_read(ranks);
-    struct entry *rest = gather_tied(entries_own(), ranks->entries, ranks->end);
-    for (const struct entry *rank = ranks->entries; rank != rest; rank++)
-        rest = gather_tied(rank, rest, ranks->end);
-    ranks->end = rest;
+    *ranks = rank_ties_job(entries_own(), *ranks);
     return is_whole;
 }
 
-// The job has the stamp of its oldest rank.
+// The stamp of the oldest among us and the others, or 0 if there are none.
+static uint64_t name_of(struct neighbours others)
+{
+    uint64_t name = 0;
+    FOR_EACH_NEIGHBOUR (rank, &others)
+        name = smaller(name ? name : entries_own()->body.stamp, rank->body.stamp);
+    return name;
+}
+
 static void name_job(const struct neighbours *ranks)
 {
     struct entry_body *own = &entries_own()->body;
-    uint64_t job = 0;
-    FOR_EACH_NEIGHBOUR (rank, ranks)
-        job = smaller(job ? job : own->stamp, rank->body.stamp);
-    if (job == own->job)
+    uint64_t job = name_of(*ranks), lockstep = name_of(rank_ties_lockstep(entries_own(), *ranks));
+    if (job == own->job && lockstep == own->lockstep)
         return;
     own->job = job;
+    own->lockstep = lockstep;
     RECORD_SET(record.header->job, job);
     entries_publish();
     FOR_EACH_NEIGHBOUR (rank, ranks)
