@@ -196,6 +196,18 @@ def test_ranks_keep_each_others_room_however_they_share(lab, way):
     finish(first, second)
 
 
+@pytest.mark.sim_only
+def test_no_room_is_kept_for_a_job_whose_wake_was_given_up(lab):
+    no_memory = {"SIM_FAULT": "call=cuMemCreate,thread=vacate,repeat=1,error=2"}
+    first = sleeping_job(lab, "first", (0, 0), BY_COMMAND | no_memory)
+    second = sleeping_job(lab, "second", (0, 0, 0), BY_COMMAND)
+    leave_room_for(lab, 2, 0)
+    lab.start(lab.command, "wake", first.ranks[0].pid, "--timeout", "3s", shim=False)
+    wait_until(lambda: outcome(first, 0) == "room on the GPU", "the wake to run out of memory", PATIENCE)
+    wait_until(lambda: first.statuses()[0]["phase"] == "asleep", "it to be given up", PATIENCE)
+    wake(second, 0)
+
+
 def test_a_rank_that_is_called_often_leaves_the_others_asleep_and_their_room_to_a_job_that_fits(lab):
     first, second = sleeping_job(lab, "first", (0, 1)), sleeping_job(lab, "second", (1, 1))
     leave_room_for(lab, 2, 1)

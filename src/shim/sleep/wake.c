@@ -228,6 +228,9 @@ void wake_cancel(void)
     if (wake.is_undoing_sleep)
         return;
     wake = (__typeof__(wake)){0};
+    // Or the room of its whole job would be kept from others, after a try that ran out of memory.
+    if (!(entries_own()->body.flags & MEMBER_SHARES))
+        entries_set_flag(MEMBER_SLEEPS, true);
     wake_memory_release(false);
     sleep_enter(PHASE_ASLEEP, NULL);
 }
