@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 from harness import wait_until
-from share.members import MODEL, PATIENCE, Member, check_and_finish, leave_free_on, seeing
+from share.members import BLOCK, MODEL, PATIENCE, Member, check_and_finish, leave_free_on, seeing
 from sleep.ranks import Job, new_chance, setting
 from tracking.helpers import figure, logged
 
@@ -23,6 +23,7 @@ GPUS = 3
 BY_COMMAND = {"VACATE_IDLE_SLEEP": "1h"}
 # As in a container for each rank, which was given only its own GPUs.
 IN_CONTAINERS = {"SIM_HIDE_CARDS": 1}
+NO_MEMORY = {"SIM_FAULT": "call=cuMemCreate,thread=vacate,repeat=1,error=2"}
 TWO_LAYOUTS = pytest.mark.parametrize("gpus, room", [((0, 1), 1), ((0, 0), 2)], ids=["two GPUs", "one GPU"])
 
 
@@ -196,16 +197,49 @@ def test_ranks_keep_each_others_room_however_they_share(lab, way):
     finish(first, second)
 
 
+def give_up_wake(job, index):
+    job.lab.start(job.lab.command, "wake", job.ranks[index].pid, "--timeout", "3s", shim=False)
+    wait_until(lambda: outcome(job, index) == "room on the GPU", "the wake to run out of memory", PATIENCE)
+    wait_until(lambda: job.statuses()[index]["phase"] == "asleep", "it to be given up", PATIENCE)
+
+
 @pytest.mark.sim_only
 def test_no_room_is_kept_for_a_job_whose_wake_was_given_up(lab):
-    no_memory = {"SIM_FAULT": "call=cuMemCreate,thread=vacate,repeat=1,error=2"}
-    first = sleeping_job(lab, "first", (0, 0), BY_COMMAND | no_memory)
+    first = sleeping_job(lab, "first", (0, 0), BY_COMMAND | NO_MEMORY)
     second = sleeping_job(lab, "second", (0, 0, 0), BY_COMMAND)
     leave_room_for(lab, 2, 0)
-    lab.start(lab.command, "wake", first.ranks[0].pid, "--timeout", "3s", shim=False)
-    wait_until(lambda: outcome(first, 0) == "room on the GPU", "the wake to run out of memory", PATIENCE)
-    wait_until(lambda: first.statuses()[0]["phase"] == "asleep", "it to be given up", PATIENCE)
+    give_up_wake(first, 0)
     wake(second, 0)
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize(
+    "fault",
+    # The wake's last such call, so that one GPU is done. The sleep has set two limits before.
+    [f"call=cuMemCreate,nth={MODEL // BLOCK + 2}", "call=cuCtxSetLimit,nth=4"],
+    ids=["memory", "stacks"],
+)
+def test_room_is_kept_for_a_job_whose_wake_was_given_up_with_one_gpu_back(lab, fault):
+    first = sleeping_job(lab, "first", ((0, 1), 2), {"SIM_FAULT": f"{fault},thread=vacate,repeat=1,error=2"})
+    second = sleeping_job(lab, "second", (0, 1))
+    leave_room_for(lab, 1, 0, 1)
+    give_up_wake(first, 0)
+    first.ask("mend")
+    states = [call(second, index) for index in (0, 1)]
+    finish(first, second)
+    assert "awake" not in states
+
+
+@pytest.mark.sim_only
+def test_a_wake_that_was_given_up_leaves_no_stacks_in_the_way_of_another_job(lab):
+    first = sleeping_job(lab, "first", (0, 1), NO_MEMORY)
+    second = sleeping_job(lab, "second", (0, 1))
+    leave_free_on(lab, RANK_MIB + 2 * BLOCK, 0, 1)
+    give_up_wake(first, 0)
+    first.ask("mend")
+    for index in (0, 1):
+        call(second, index)
+    finish(first, second)
 
 
 def test_a_rank_that_is_called_often_leaves_the_others_asleep_and_their_room_to_a_job_that_fits(lab):

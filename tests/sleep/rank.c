@@ -15,9 +15,11 @@
  *   check     waits for those that it was told to run, checks every byte, and gives that number
  *   hoard     exports memory that nobody imports
  *   grow      allocates as much as its model
+ *   mend      ends the failures of SIM_FAULT
  *   close     stops using the next rank's memory
  *   leave     frees its own, after that
  *   exit      begins an exit that never ends */
+#include "sim.h"
 #include "sleeper.h"
 
 #include <pthread.h>
@@ -299,6 +301,12 @@ static void grow(void)
     say("ok");
 }
 
+static void mend(void)
+{
+    SIM(sim_inject)(NULL);
+    say("ok");
+}
+
 static void let_go_of(CUdeviceptr mailbox, CUmemoryPool pool)
 {
     if (is_way("file")) {
@@ -357,6 +365,8 @@ int main(int argc, char **argv)
             rank.lingers = true;
         else if (strcmp(line, "grow") == 0)
             grow();
+        else if (strcmp(line, "mend") == 0)
+            mend();
         else if (strcmp(line, "close") == 0)
             let_go_of(rank.next_mailbox, rank.next_pool);
         else

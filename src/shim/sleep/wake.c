@@ -124,9 +124,11 @@ static CUresult come_back(void)
         return error;
     if (!error && was_checkpointed)
         wake_memory_note_restore();
+    // As the sleep left them. Other jobs count on that room if this wake is given up.
+    uint64_t kept_stacks = entries_own()->body.flags & MEMBER_SHARES ? ROOM_FOR_CHECKPOINT : 0;
     if (!error && !(error = stack_limit_restore()) && (error = mover_bring_back_devices(wake.most_to_move)))
         for (int device = 0; device < RECORD_MAX_DEVICES; device++)
-            stack_limit_lower(device, ROOM_FOR_CHECKPOINT);
+            stack_limit_lower(device, kept_stacks);
     wake_memory_publish();
     // A member that shares may want more than its wake does.
     wake_memory_release(error || wake_memory_needed() || entries_own()->body.flags & MEMBER_SHARES);
@@ -221,6 +223,15 @@ const char *wake_must_finish_for(void)
     return wake.is_undoing_sleep ? "a failed sleep" : checkpoint_is_restoring() ? wake.cause : NULL;
 }
 
+// A try that fails on one GPU keeps what has come back on the others.
+static bool is_back_on_any_gpu(void)
+{
+    for (int device = 0; device < RECORD_MAX_DEVICES; device++)
+        if (mover_movable_on(device) || stack_limit_spare_on(device, 0))
+            return true;
+    return false;
+}
+
 void wake_cancel(void)
 {
     // A driver that is still locked can't be left so.
@@ -229,7 +240,7 @@ void wake_cancel(void)
         return;
     wake = (__typeof__(wake)){0};
     // Or the room of its whole job would be kept from others, after a try that ran out of memory.
-    if (!(entries_own()->body.flags & MEMBER_SHARES))
+    if (!(entries_own()->body.flags & MEMBER_SHARES) && !is_back_on_any_gpu())
         entries_set_flag(MEMBER_SLEEPS, true);
     wake_memory_release(false);
     sleep_enter(PHASE_ASLEEP, NULL);
