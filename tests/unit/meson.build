@@ -19,6 +19,8 @@ executable('test_ledger', 'test_ledger.c',
     dependencies: cuda_headers),
   dependencies: [unit_test, cuda_headers])
 
+executable('test_job_hold', 'test_job_hold.c', '../../src/shim/sleep/job_hold.c', entry_sources,
+  dependencies: [unit_test, cuda_headers])
 executable('test_member', 'test_member.c', policy_sources, entry_sources, dependencies: unit_test)
 executable('test_rank_ties', 'test_rank_ties.c', entry_sources, dependencies: unit_test)
 executable('test_rival_jobs', 'test_rival_jobs.c', entry_sources, dependencies: unit_test)
