@@ -10,7 +10,8 @@
 
 enum {
     MOST_OTHERS = 2,
-    FAR = 1000
+    FAR = 1000,
+    OVERSHOOTS = 4
 };
 
 static struct script {
@@ -18,6 +19,7 @@ static struct script {
     struct entry others[MOST_OTHERS];
     size_t count;
     unsigned calls, steps; // of ours
+    bool is_leader_stopped;
     void (*play)(struct rank_note *leader, struct rank_note *follower);
 } script;
 
@@ -43,6 +45,8 @@ bool job_read_ranks(struct neighbours *ranks)
                                              .flags = MEMBER_SHARES,
                                              .rank = script.others[i].body.rank};
     }
+    if (script.is_leader_stopped)
+        copies[0].body.heartbeat = 0;
     *ranks = (struct neighbours){copies, copies + script.count, script.now};
     return true;
 }
@@ -103,7 +107,7 @@ void entries_note_look(uint64_t time __attribute__((unused)))
 
 static enum drain_result hold_with(size_t others, void (*play)(struct rank_note *, struct rank_note *))
 {
-    script = (struct script){.now = SECOND, .count = others, .play = play};
+    script = (struct script){.now = 60 * SECOND, .count = others, .play = play};
     CUresult error;
     return job_hold(PATIENCE, false, &error);
 }
@@ -128,9 +132,26 @@ UNIT_TEST(the_steps_of_another_that_is_behind_do_not_slow_it)
     assert_int_equal(script.steps, steps_alone);
 }
 
+// The follower passes us after each of our first steps.
+static void leader_is_stopped(struct rank_note *leader, struct rank_note *follower)
+{
+    script.is_leader_stopped = true;
+    *leader = (struct rank_note){.hold = RANK_DRAINS};
+    *follower = (struct rank_note){.hold = script.steps < OVERSHOOTS ? RANK_DRAINS : RANK_IS_DRAINED,
+                                   .hold_serial = script.steps};
+}
+
+UNIT_TEST(ranks_that_pass_each_other_take_small_steps_beside_one_that_is_stopped)
+{
+    assert_int_equal(hold_with(2, leader_is_stopped), DRAIN_DONE);
+    assert_int_equal(script.calls, OVERSHOOTS);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_rank_that_is_far_behind_catches_up),
-                                       cmocka_unit_test(the_steps_of_another_that_is_behind_do_not_slow_it)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_rank_that_is_far_behind_catches_up),
+        cmocka_unit_test(the_steps_of_another_that_is_behind_do_not_slow_it),
+        cmocka_unit_test(ranks_that_pass_each_other_take_small_steps_beside_one_that_is_stopped)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
