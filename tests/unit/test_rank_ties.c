@@ -101,6 +101,19 @@ UNIT_TEST(a_tie_that_may_have_been_left_out_counts)
     expect_sets(&all, 0x3, 0x3);
 }
 
+// Each has mapped the weights of its own rank of the trainer before their first collective.
+UNIT_TEST(ranks_with_no_place_left_for_each_others_ties_are_in_lockstep)
+{
+    struct processes all = mapping("01 10 20 31");
+    for (uint64_t rank = 2; rank < 4; rank++) {
+        add_tie(&all.entries[rank], AS_EXPORTER, '0' + rank);
+        for (uint64_t place = 1; place < TIES_OF_A_SIDE; place++)
+            add_tie(&all.entries[rank], AS_IMPORTER, rank * UNRELATED_TIES + place);
+    }
+    expect_sets(&all, 0xf, 0x3);
+    expect_sets(&all, 0xf, 0xc);
+}
+
 UNIT_TEST(many_handles_that_go_one_way_are_no_lockstep)
 {
     struct processes all = mapping("10");
@@ -118,6 +131,7 @@ int main(void)
         cmocka_unit_test(the_ranks_of_a_trainer_and_those_of_its_server_are_in_lockstep_apart),
         cmocka_unit_test(ranks_that_register_one_file_are_in_lockstep),
         cmocka_unit_test(a_tie_that_may_have_been_left_out_counts),
+        cmocka_unit_test(ranks_with_no_place_left_for_each_others_ties_are_in_lockstep),
         cmocka_unit_test(many_handles_that_go_one_way_are_no_lockstep)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

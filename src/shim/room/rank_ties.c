@@ -50,10 +50,9 @@ static bool maps(const struct entry *user, const struct entry *owner, const stru
         if (has_tie(owner, AS_EXPORTER, *tie) ||
             (has_tie(owner, AS_IMPORTER, *tie) && !is_exported(*tie, company)))
             return true;
-    // An entry has only the first ties of each side.
-    bool is_unknown = (may_have_more(user, AS_IMPORTER) && owner->body.rank.ties[AS_EXPORTER][0]) ||
-                      (may_have_more(owner, AS_EXPORTER) && user->body.rank.ties[AS_IMPORTER][0]);
-    return is_unknown && are_tied(user, owner, company);
+    // An entry has only the first ties of each side, so two ranks may show no common one at all.
+    return (may_have_more(user, AS_IMPORTER) && owner->body.rank.ties[AS_EXPORTER][0]) ||
+           (may_have_more(owner, AS_EXPORTER) && user->body.rank.ties[AS_IMPORTER][0]);
 }
 
 static bool is_mapped_by(const struct entry *owner, const struct entry *user, const struct company *company)
