@@ -96,7 +96,7 @@ static CUresult free_now(const struct record_block *block, enum free_style style
 static bool owner_is_known(const struct record_block *block)
 {
     struct record_context *owner = block->context ? record_entry(TABLE_CONTEXTS, block->context) : NULL;
-    return owner && !(owner->flags & CONTEXT_FOREIGN);
+    return owner && !(RECORD_GET(owner->flags) & CONTEXT_FOREIGN);
 }
 
 // A blocking free waits its turn, because the server counts on the wait of cuMemFree.
