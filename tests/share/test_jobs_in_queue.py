@@ -219,15 +219,21 @@ def test_no_room_is_kept_for_a_job_whose_wake_was_given_up(lab):
     [f"call=cuMemCreate,nth={MODEL // BLOCK + 2}", "call=cuCtxSetLimit,nth=4"],
     ids=["memory", "stacks"],
 )
-def test_room_is_kept_for_a_job_whose_wake_was_given_up_with_one_gpu_back(lab, fault):
-    first = sleeping_job(lab, "first", ((0, 1), 2), {"SIM_FAULT": f"{fault},thread=vacate,repeat=1,error=2"})
+@pytest.mark.parametrize("ending", ["wake", "sleep"])
+def test_room_is_kept_for_a_job_whose_wake_was_given_up_with_one_gpu_back(lab, fault, ending):
+    env = BY_COMMAND | {"SIM_FAULT": f"{fault},thread=vacate,repeat=1,error=2"}
+    first = sleeping_job(lab, "first", ((0, 1), 2), env)
     second = sleeping_job(lab, "second", (0, 1))
     leave_room_for(lab, 1, 0, 1)
     give_up_wake(first, 0)
     first.ask("mend")
-    states = [call(second, index) for index in (0, 1)]
-    finish(first, second)
-    assert "awake" not in states
+    assert "awake" not in [call(second, index) for index in (0, 1)]
+    if ending == "wake":
+        finish(first)
+    first.sleep()
+    finish(second)
+    if ending == "sleep":
+        finish(first)
 
 
 @pytest.mark.sim_only

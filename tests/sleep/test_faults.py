@@ -3,6 +3,8 @@
 import os
 
 import pytest
+from harness import wait_until
+from share.members import MODEL, PATIENCE, Member
 from sleep.sleepers import SETTINGS
 from tracking.helpers import logged
 
@@ -87,3 +89,20 @@ def test_a_wake_that_keeps_failing_says_so_once_and_calls_fail(lab, setting):
 @pytest.mark.parametrize("step", ["sleep", "wake"])
 def test_with_contexts_kept_a_lack_of_room_is_never_fatal(lab, step):
     assert not fail_each_call(lab, "keep", step, "no-room")
+
+
+@pytest.mark.parametrize("sleep_by", ["command", "idleness"])
+def test_a_server_gives_back_the_context_of_a_wake_that_was_given_up(lab, sleep_by):
+    idle_sleep = "1h" if sleep_by == "command" else "500ms"
+    # The first such call is the sleep's, which tries whether a restore can wait.
+    no_memory = {"SIM_FAULT": "call=cuMemCreate,thread=vacate,nth=2,repeat=1,error=2"}
+    server = Member(lab, MODEL, share="no", idle_sleep=idle_sleep, env=no_memory)
+    lab.vacate("sleep", server.pid)
+    assert not server.has_context()
+    waker = lab.start(lab.command, "wake", server.pid, "--timeout", "3s", shim=False)
+    wait_until(server.has_context, "the restore", PATIENCE)
+    waker.wait_stderr("failed")
+    wait_until(lambda: server.status()["phase"] == "asleep", "it to be given up", PATIENCE)
+    if sleep_by == "command":
+        lab.vacate("sleep", server.pid)
+    wait_until(lambda: not server.has_context(), "the context to leave again", PATIENCE)

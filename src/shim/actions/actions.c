@@ -27,6 +27,7 @@ static PER_PROCESS void (*on_sleep)(void);
 static PER_PROCESS struct result (*waker)(const char *cause);
 static PER_PROCESS enum reason kept_because;
 static PER_PROCESS bool has_only_yielded;
+static PER_PROCESS uint64_t held_before_wake;
 
 void actions_on_sleep(void (*notify)(void))
 {
@@ -106,7 +107,8 @@ bool action_has_only_yielded(void)
 bool action_is_partly_asleep(void)
 {
     return sleep_phase() == PHASE_ASLEEP &&
-           (kept_because == REASON_ONLY_SHORTFALL || kept_because == REASON_GPU_TOO_FULL);
+           (kept_because == REASON_ONLY_SHORTFALL || kept_because == REASON_GPU_TOO_FULL ||
+            kept_because == REASON_REST_OF_ROOM);
 }
 
 static void announce_sleep(const struct result *result, uint64_t duration, struct reply *reply)
@@ -154,9 +156,8 @@ bool action_wake(const char *cause, struct reply *reply)
 {
     enum sleep_phase before = sleep_phase();
     // A wake that waits tries many times a second, and NVML is slow.
-    static PER_PROCESS uint64_t held_before;
-    held_before = before == PHASE_WAITING_FOR_ROOM ? held_before : sleep_held_bytes();
-    reply->before = reply->after = held_before;
+    held_before_wake = before == PHASE_WAITING_FOR_ROOM ? held_before_wake : sleep_held_bytes();
+    reply->before = reply->after = held_before_wake;
     if (before == PHASE_LOST)
         say_lost(reply);
     if (before == PHASE_AWAKE)
@@ -181,6 +182,15 @@ bool action_wake(const char *cause, struct reply *reply)
     activity_restart();
     action_sample();
     return true;
+}
+
+void action_cancel_wake(void)
+{
+    wake_cancel();
+    if (sleep_held_bytes() > held_before_wake) {
+        kept_because = REASON_REST_OF_ROOM;
+        activity_restart();
+    }
 }
 
 static void mark_or_refresh(const struct request *request, struct reply *reply)

@@ -15,6 +15,8 @@ bool action_has_only_yielded(void);
 bool action_is_partly_asleep(void);
 // Tries once. Returns false if the wake has to wait.
 bool action_wake(const char *cause, struct reply *reply);
+// Nobody waits for it any longer. What has come back stays until the next sleep.
+void action_cancel_wake(void);
 void action_sample(void);
 
 // Returns false if the request has to be tried again.

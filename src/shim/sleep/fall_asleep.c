@@ -106,7 +106,13 @@ static bool is_pointless(const struct sleep_request *request, enum reason contex
     return contexts_stay && !gain && !(request->moment == BETWEEN_CALLS && job_has_other_ranks());
 }
 
-// Returns what a yield has gained by that.
+// They alone are not worth a wake, unless there will be one anyway. A member keeps them until it is asked.
+static bool stacks_are_a_gain(const struct sleep_request *request)
+{
+    return request->bytes || (!options.share && sleep_state() != STATE_AWAKE);
+}
+
+// Returns what has been gained by that.
 static uint64_t lower_stacks(const struct sleep_request *request, const struct mover_plan *plan)
 {
     // The last of them make a later checkpoint's room. No member offers those, so one that gave them could
@@ -116,7 +122,7 @@ static uint64_t lower_stacks(const struct sleep_request *request, const struct m
     for (int device = 0; device < RECORD_MAX_DEVICES; device++)
         if (!request->bytes || plan->bytes_on[device] < request->bytes[device])
             stack_limit_lower(device, kept);
-    return request->bytes ? stack_limit_absent_bytes() - before : 0;
+    return stacks_are_a_gain(request) ? stack_limit_absent_bytes() - before : 0;
 }
 
 static struct result move_and_checkpoint(const struct sleep_request *request, enum reason contexts_stay,
@@ -158,8 +164,7 @@ static struct result leave_gpu(const struct sleep_request *request, bool has_hel
     struct result result = mover_plan_devices(wanted, !contexts_stay, &plan);
     if (!is_done(&result))
         return result;
-    // A yield may be only for the stacks.
-    if (!request->bytes && is_pointless(request, contexts_stay, plan.device_bytes))
+    if (!stacks_are_a_gain(request) && is_pointless(request, contexts_stay, plan.device_bytes))
         return refuse_for_no_gain(contexts_stay);
     if (!contexts_stay && !host_reserve_begin())
         return result_refused(REASON_FEW_DESCRIPTORS, NULL);

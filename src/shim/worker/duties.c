@@ -65,7 +65,7 @@ static uint64_t while_asleep(const struct worker_inputs *inputs)
                                                  : gathering_wake_cause();
     if (!cause) {
         if (!inputs->request_wants_wake && sleep_phase() == PHASE_WAITING_FOR_ROOM)
-            wake_cancel();
+            action_cancel_wake();
         wake_forget_freed();
         last_work_update();
         totals_update(gate_work_done());
