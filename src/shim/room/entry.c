@@ -89,6 +89,11 @@ bool entry_is_silent(const struct entry *entry, uint64_t now)
     return (now > heard ? now - heard : heard - now) > SILENCE_LIMIT;
 }
 
+bool entry_is_live_member(const struct entry *entry, uint64_t now)
+{
+    return entry->body.flags & MEMBER_SHARES && !entry_is_silent(entry, now);
+}
+
 bool entry_has_reserved_gpu(const struct entry *entry)
 {
     for (int device = 0; device < ENTRY_GPUS; device++)

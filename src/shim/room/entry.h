@@ -160,6 +160,8 @@ bool entry_decode(const char *bytes, size_t size, struct entry *entry);
 
 // Whether its process has not been heard from for seconds, and so is stopped or frozen.
 bool entry_is_silent(const struct entry *entry, uint64_t now);
+// Whether it shares, and is not silent.
+bool entry_is_live_member(const struct entry *entry, uint64_t now);
 // Whether it is a member whose worker has stopped reading the entries, with no long job to excuse that.
 bool entry_is_deaf(const struct entry *entry, uint64_t now);
 

@@ -41,8 +41,7 @@ struct demand demand_find(const struct entry *own, const struct neighbours *neig
     struct demand first = {0};
     FOR_EACH_NEIGHBOUR (other, neighbours) {
         const struct entry_body *body = &other->body;
-        if (demand_is_answered(&own->body, body) || !(body->flags & MEMBER_SHARES) ||
-            entry_is_silent(other, neighbours->read_at) ||
+        if (demand_is_answered(&own->body, body) || !entry_is_live_member(other, neighbours->read_at) ||
             (first.asker && body->queued_at[GPU_QUEUE] >= first.asker->body.queued_at[GPU_QUEUE]))
             continue;
         struct demand demand = demand_of(other, own, neighbours);

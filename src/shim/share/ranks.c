@@ -2,8 +2,7 @@
 
 bool ranks_is_peer(const struct entry *other, const struct entry *rank, uint64_t now)
 {
-    return entry_is_of_job(other, &rank->body) && other->body.flags & MEMBER_SHARES &&
-           !entry_is_silent(other, now);
+    return entry_is_of_job(other, &rank->body) && entry_is_live_member(other, now);
 }
 
 bool ranks_wakes_with(const struct entry *other, const struct entry *own, uint64_t now)

@@ -30,18 +30,13 @@ struct view {
     uint64_t steps; // of all the others together
 };
 
-static bool takes_part(const struct entry *rank, uint64_t now)
-{
-    return rank->body.flags & MEMBER_SHARES && !entry_is_silent(rank, now);
-}
-
 static struct view look_at_others(void)
 {
     struct neighbours ranks;
     struct view view = {.is_any_running = !job_read_ranks(&ranks)};
     entries_note_look(ranks.read_at);
     FOR_EACH_NEIGHBOUR (rank, &ranks) {
-        if (!takes_part(rank, ranks.read_at))
+        if (!entry_is_live_member(rank, ranks.read_at))
             continue;
         uint32_t hold = rank->body.rank.hold;
         view.is_any_joining |= hold == RANK_IS_WILLING;
@@ -128,7 +123,7 @@ static uint64_t adjust_pace(struct pace *pace, uint64_t drain_time)
     job_read_ranks(&ranks);
     bool has_any_stepped = false, is_any_still_ahead = false;
     FOR_EACH_NEIGHBOUR (rank, &ranks) {
-        if (!takes_part(rank, ranks.read_at))
+        if (!entry_is_live_member(rank, ranks.read_at))
             continue;
         const struct entry *before = entry_with_stamp(&pace->ranks, rank->body.stamp);
         // One that was only willing has since counted its first drain, which is no step.
