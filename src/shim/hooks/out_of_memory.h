@@ -4,6 +4,7 @@
 #include "base/process.h"
 #include "reclaim/limit.h"
 #include "share/finding_room.h"
+#include "share/promises.h"
 
 // Makes a call that takes `size` bytes on a device, and again for as long as room can be found for it. Gives
 // its last result. The process may sleep between two attempts, so hold no lock, and after an error make no
@@ -11,7 +12,7 @@
 #define RETRY_WITH_ROOM(device, size, call)                                                                  \
     __extension__({                                                                                          \
         struct attempts attempts_ = {(size), 0, 0, 0};                                                       \
-        CUresult result_ = SELDOM(__atomic_load_n(&membership_has_promises, __ATOMIC_RELAXED))               \
+        CUresult result_ = SELDOM(__atomic_load_n(&promises_exist, __ATOMIC_RELAXED))                        \
                                ? finding_room_honour_promises((device), &attempts_)                          \
                                : CUDA_SUCCESS;                                                               \
         while (!result_ && SELDOM((result_ = (call)) == CUDA_ERROR_OUT_OF_MEMORY))                           \

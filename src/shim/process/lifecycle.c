@@ -27,6 +27,7 @@
 #include "share/arenas.h"
 #include "share/finding_room.h"
 #include "share/gathering.h"
+#include "share/membership.h"
 #include "share/wait_limit.h"
 #include "sleep/bypass.h"
 #include "sleep/destructors.h"

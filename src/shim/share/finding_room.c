@@ -14,6 +14,8 @@
 #include "reclaim/claim.h"
 #include "reclaim/limit.h"
 #include "reclaim/shortage.h"
+#include "share/membership.h"
+#include "share/promises.h"
 #include "share/room_request.h"
 
 #include <errno.h>
@@ -121,9 +123,9 @@ CUresult finding_room_honour_promises(int device, struct attempts *attempts)
     if (claim_capture_is_open() || attempts->size < LEAST_SIZE_TO_CHECK)
         return CUDA_SUCCESS;
     device = or_current(device);
-    uint64_t free_bytes, promised = membership_promised(device);
-    if (!promised || attempts->size <= membership_idle_bytes(device) || !read_free(device, &free_bytes) ||
-        free_bytes >= attempts->size + promised || free_bytes < attempts->size)
+    uint64_t free_bytes, promised = promises_against(device, attempts->size);
+    if (!promised || !read_free(device, &free_bytes) || free_bytes >= attempts->size + promised ||
+        free_bytes < attempts->size)
         return CUDA_SUCCESS;
     return ask_from_hook(device, attempts, CUDA_SUCCESS);
 }

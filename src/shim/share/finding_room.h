@@ -2,9 +2,10 @@
 #pragma once
 
 #include "gate/slot.h"
-#include "share/membership.h"
 
 #include <cuda.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 struct attempts {
     uint64_t size; // 0 if it is not known

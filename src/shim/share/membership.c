@@ -11,7 +11,6 @@
 #include "gate/closing.h"
 #include "ledger/contexts.h"
 #include "ledger/record.h"
-#include "reclaim/footprint.h"
 #include "reclaim/refresh.h"
 #include "room/helper_client.h"
 #include "room/meeting_folder.h"
@@ -19,6 +18,7 @@
 #include "share/arenas.h"
 #include "share/figures.h"
 #include "share/ladder.h"
+#include "share/promises.h"
 #include "share/yield.h"
 #include "sleep/exiting.h"
 #include "sleep/state.h"
@@ -27,8 +27,6 @@
 // In case a notice was lost.
 #define LOOK_INTERVAL SECOND
 
-PER_PROCESS bool membership_has_promises;
-
 static PER_PROCESS struct {
     bool is_active;
     bool has_work_left; // from the latest look
@@ -36,7 +34,6 @@ static PER_PROCESS struct {
     struct shared_gpu {
         uint64_t id;
         unsigned nvml_index;
-        uint64_t idle_bytes, promised;
     } gpus[ENTRY_GPUS];
     uint64_t last_look;
     bool was_idle;
@@ -57,16 +54,6 @@ int membership_gpu_count(void)
 bool membership_has_gpu(int device)
 {
     return membership_is_active() && device >= 0 && device < membership.gpu_count;
-}
-
-uint64_t membership_idle_bytes(int device)
-{
-    return membership_has_gpu(device) ? ATOMIC_GET(membership.gpus[device].idle_bytes) : 0;
-}
-
-uint64_t membership_promised(int device)
-{
-    return membership_has_gpu(device) ? ATOMIC_GET(membership.gpus[device].promised) : 0;
 }
 
 bool membership_read_free(int slot, uint64_t *free_bytes)
@@ -187,13 +174,10 @@ static uint64_t promised_to_others(uint64_t gpu, const struct neighbours *neighb
 
 static void note_promises(const struct neighbours *neighbours)
 {
-    bool has_any = false;
-    for (struct shared_gpu *gpu = membership.gpus; gpu < membership.gpus + membership.gpu_count; gpu++) {
-        uint64_t bytes = promised_to_others(gpu->id, neighbours);
-        ATOMIC_SET(gpu->promised, bytes);
-        has_any |= bytes != 0;
-    }
-    ATOMIC_SET(membership_has_promises, has_any);
+    uint64_t bytes[ENTRY_GPUS] = {0};
+    for (int device = 0; device < membership.gpu_count; device++)
+        bytes[device] = promised_to_others(membership.gpus[device].id, neighbours);
+    promises_set(bytes);
 }
 
 static bool is_anyone_blocked(const struct neighbours *neighbours)
@@ -242,15 +226,14 @@ uint64_t membership_attend(void)
     if (!membership_is_active())
         return NEVER;
     bool is_awake = sleep_phase() == PHASE_AWAKE;
-    uint64_t interval = membership.has_work_left              ? 0
-                        : membership_has_promises && is_awake ? UPDATE_INTERVAL
-                                                              : LOOK_INTERVAL;
+    uint64_t interval = membership.has_work_left     ? 0
+                        : promises_exist && is_awake ? UPDATE_INTERVAL
+                                                     : LOOK_INTERVAL;
     bool has_notice = notices_take();
     if (has_notice || clock_now() - membership.last_look >= interval)
         look(has_notice);
     refresh_footprint(UPDATE_INTERVAL);
-    for (int device = 0; device < membership.gpu_count; device++)
-        ATOMIC_SET(membership.gpus[device].idle_bytes, footprint_recorded_on(device).idle);
+    promises_note_idle_pools();
     ATOMIC_SET(membership.job, entries_own()->body.job);
     figures_update();
     ATOMIC_SET(membership.returnable, figures_returnable());

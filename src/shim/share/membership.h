@@ -20,12 +20,6 @@ bool membership_has_gpu(int device);
 bool membership_read_free(int slot, uint64_t *free_bytes);
 // What the neighbours could give up, or 0 if the server is to be told only what is free.
 uint64_t membership_obtainable(int device);
-// What the process's pools had idle when the worker last looked.
-uint64_t membership_idle_bytes(int device);
-// What is reserved for others, as of the worker's latest look.
-uint64_t membership_promised(int device);
-// Whether anything is, on any GPU. Inline, because allocations ask.
-extern bool membership_has_promises;
 
 // The rest is for the worker.
 

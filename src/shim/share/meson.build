@@ -6,6 +6,7 @@ shim_sources += policy_sources + files(
   'finding_room.c',
   'gathering.c',
   'membership.c',
+  'promises.c',
   'room_request.c',
   'wait_limit.c',
   'yield.c',
