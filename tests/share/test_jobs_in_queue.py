@@ -318,11 +318,80 @@ def test_jobs_that_never_fit_as_a_whole_take_turns_while_a_rank_of_each_stays_aw
             lab.vacate("sleep", job.ranks[index].pid)
 
 
-def test_jobs_that_have_grown_into_each_others_room_say_so(lab):
-    jobs = first, second = sleeping_jobs(lab, (0, 1), 2, BY_COMMAND)
+def partly_awake_jobs(lab, env=None):
+    """Both fit, and each is awake on the GPU where the other sleeps."""
+    jobs = sleeping_jobs(lab, (0, 1), 2, BY_COMMAND | (env or {}))
     for index, job in enumerate(jobs):
         wake(job, index)
-        assert job.ranks[index].ask("grow") == "ok"
+    return jobs
+
+
+def await_held_growth(job, index):
+    job.ranks[index].send("grow")
+    return wait_until(lambda: job.statuses()[index]["sleep"]["waiting_for"], "the growth to wait", PATIENCE)
+
+
+@pytest.mark.parametrize("env", [{}, IN_CONTAINERS], ids=["all GPUs seen", "in containers"])
+def test_a_rank_does_not_grow_into_the_room_of_the_job_that_its_own_waits_for(lab, env):
+    first, second = partly_awake_jobs(lab, env)
+    assert first.ranks[0].ask("grow") == "ok"
+    assert f"{first.name} (pid {first.ranks[1].pid})" in await_held_growth(second, 1)
+    finish(first)
+    first.sleep()
+    assert second.ranks[1].read_line(PATIENCE) == "ok"
+    finish(second)
+    assert not second.statuses()[1]["sleep"]["waiting_for"]
+
+
+def test_held_growth_goes_on_when_the_other_job_is_gone(lab):
+    first, second = partly_awake_jobs(lab)
+    assert first.ranks[0].ask("grow") == "ok"
+    await_held_growth(second, 1)
+    first.kill()
+    assert second.ranks[1].read_line(PATIENCE) == "ok"
+    finish(second)
+
+
+def test_a_rank_whose_growth_is_held_can_sleep(lab):
+    first, second = partly_awake_jobs(lab)
+    assert first.ranks[0].ask("grow") == "ok"
+    await_held_growth(second, 1)
+    lab.vacate("sleep", second.ranks[1].pid)
+    finish(first)
+    first.sleep()
+    assert second.ranks[1].read_line(PATIENCE) == "ok"
+    finish(second)
+
+
+def test_held_growth_fails_after_the_wait_that_is_set(lab):
+    first, second = partly_awake_jobs(lab, {"VACATE_WAIT": "300ms"})
+    assert first.ranks[0].ask("grow") == "ok"
+    second.ranks[1].send("grow")
+    (warning,) = wait_until(lambda: logged(second.ranks[1], "warning"), "a warning", PATIENCE)
+    assert "fails as out of memory" in warning and first.name in warning
+    finish(first)
+
+
+@pytest.mark.concurrent
+def test_jobs_that_grow_at_once_both_get_their_turns(lab):
+    jobs = partly_awake_jobs(lab)
+    for index, job in enumerate(jobs):
+        job.ranks[index].send("grow")
+    winner = wait_until(
+        lambda: [index for index, job in enumerate(jobs) if "ok" in job.ranks[index].stdout],
+        "a growth",
+        PATIENCE,
+    )[0]
+    for index in (winner, 1 - winner):
+        assert jobs[index].ranks[index].read_line(PATIENCE) == "ok"
+        finish(jobs[index])
+        jobs[index].sleep()
+
+
+def test_jobs_that_have_crept_into_each_others_room_say_so(lab):
+    jobs = first, second = partly_awake_jobs(lab)
+    for index, job in enumerate(jobs):
+        assert job.ranks[index].ask("creep") == "ok"
     for job in jobs:
         job.ask("until 1")
     for waiter, holder in ((first.ranks[1], second.ranks[1]), (second.ranks[0], first.ranks[0])):

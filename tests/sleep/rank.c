@@ -15,6 +15,7 @@
  *   check     waits for those that it was told to run, checks every byte, and gives that number
  *   hoard     exports memory that nobody imports
  *   grow      allocates as much as its model
+ *   creep     does so in small blocks
  *   mend      ends the failures of SIM_FAULT
  *   close     stops using the next rank's memory
  *   leave     frees its own, after that
@@ -295,9 +296,10 @@ static void hoard(void)
     say("ok");
 }
 
-static void grow(void)
+static void grow(size_t step)
 {
-    plain_block(rank.block_count * BLOCK);
+    for (size_t taken = 0; taken < rank.block_count * BLOCK; taken += step)
+        plain_block(step);
     say("ok");
 }
 
@@ -364,7 +366,9 @@ int main(int argc, char **argv)
         else if (strcmp(line, "exit") == 0)
             rank.lingers = true;
         else if (strcmp(line, "grow") == 0)
-            grow();
+            grow(rank.block_count * BLOCK);
+        else if (strcmp(line, "creep") == 0)
+            grow(MIB);
         else if (strcmp(line, "mend") == 0)
             mend();
         else if (strcmp(line, "close") == 0)

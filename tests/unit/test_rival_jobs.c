@@ -68,11 +68,68 @@ UNIT_TEST(a_job_has_begun_as_soon_as_a_rank_reserves)
 
 UNIT_TEST(a_sleep_between_two_readings_shows_and_a_wake_does_not)
 {
-    struct entry asleep = sleeper(OTHER_JOB, OUR_GPU), awake = asleep;
-    awake.body.lacks[SLOT] = 0;
-    const struct neighbours with_sleeper = {&asleep, &asleep + 1, 0}, without = {&awake, &awake + 1, 0};
+    struct entry asleep = sleeper(OTHER_JOB, OUR_GPU), woken = asleep;
+    woken.body.lacks[SLOT] = 0;
+    const struct neighbours with_sleeper = {&asleep, &asleep + 1, 0}, without = {&woken, &woken + 1, 0};
     assert_true(rivals_lack_has_grown(&without, &with_sleeper));
     assert_false(rivals_lack_has_grown(&with_sleeper, &without));
+}
+
+static uint64_t free_on[OTHER_GPU + 1];
+
+static bool read_free(uint64_t id, uint64_t *free_bytes)
+{
+    *free_bytes = free_on[id];
+    return true;
+}
+
+static struct entry awake(uint64_t job, uint64_t gpu)
+{
+    struct entry rank = sleeper(job, gpu);
+    rank.body.flags = 0;
+    rank.body.lacks[SLOT] = 0;
+    return rank;
+}
+
+UNIT_TEST(growth_waits_only_if_it_takes_kept_room_and_its_job_does_not_fit)
+{
+    struct entry own = awake(OUR_JOB, OUR_GPU);
+    struct entry others[] = {sleeper(OUR_JOB, OTHER_GPU), sleeper(OTHER_JOB, OUR_GPU),
+                             awake(OTHER_JOB, OTHER_GPU)};
+    const struct neighbours neighbours = {others, END_OF(others), 0};
+    own.body.growth = (struct growth){SLOT, GIB};
+    free_on[OUR_GPU] = 2 * GIB - 1;
+    free_on[OTHER_GPU] = GIB - 1;
+    assert_ptr_equal(rivals_holding_growth(&own, &neighbours, read_free), &others[1]);
+    free_on[OUR_GPU]++;
+    assert_null(rivals_holding_growth(&own, &neighbours, read_free));
+    free_on[OUR_GPU]--;
+    free_on[OTHER_GPU]++;
+    assert_null(rivals_holding_growth(&own, &neighbours, read_free));
+    // The other job's growth, which has been granted and not yet made.
+    others[2].head.resources[SLOT].reserved = 1;
+    assert_ptr_equal(rivals_holding_growth(&own, &neighbours, read_free), &others[1]);
+}
+
+UNIT_TEST(growth_that_has_left_its_room_to_a_rival_waits_until_that_one_sleeps)
+{
+    struct entry own = awake(OUR_JOB, OUR_GPU), rival = awake(OTHER_JOB, OUR_GPU);
+    const struct neighbours neighbours = {&rival, &rival + 1, 0};
+    own.body.growth = (struct growth){SLOT, GIB};
+    free_on[OUR_GPU] = 0;
+    assert_ptr_equal(rivals_holding_growth(&own, &neighbours, read_free), &rival);
+    rival = sleeper(OTHER_JOB, OUR_GPU);
+    assert_null(rivals_holding_growth(&own, &neighbours, read_free));
+}
+
+UNIT_TEST(a_job_does_not_fit_while_the_growth_of_a_rank_does_not)
+{
+    struct entry own = sleeper(OUR_JOB, OUR_GPU), peer = awake(OUR_JOB, OTHER_GPU);
+    const struct neighbours neighbours = {&peer, &peer + 1, 0};
+    free_on[OTHER_GPU] = 0;
+    assert_true(rivals_leave_room(&own, &neighbours, false, read_free));
+    peer.body.growth = (struct growth){SLOT, GIB};
+    assert_false(rivals_leave_room(&own, &neighbours, false, read_free));
 }
 
 int main(void)
@@ -81,6 +138,9 @@ int main(void)
         cmocka_unit_test(a_reservation_that_may_be_withdrawn_does_not_show_that_a_rank_fits),
         cmocka_unit_test(the_word_of_a_rank_on_a_hidden_gpu_ends_when_a_rival_reserves_or_wakes_there),
         cmocka_unit_test(a_job_has_begun_as_soon_as_a_rank_reserves),
+        cmocka_unit_test(growth_waits_only_if_it_takes_kept_room_and_its_job_does_not_fit),
+        cmocka_unit_test(growth_that_has_left_its_room_to_a_rival_waits_until_that_one_sleeps),
+        cmocka_unit_test(a_job_does_not_fit_while_the_growth_of_a_rank_does_not),
         cmocka_unit_test(a_sleep_between_two_readings_shows_and_a_wake_does_not)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

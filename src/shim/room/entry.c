@@ -69,6 +69,7 @@ bool entry_decode(const char *bytes, size_t size, struct entry *entry)
         limit(&entry->body.offers[slot].can_give);
         limit(&entry->body.offers[slot].stacks);
     }
+    limit(&entry->body.growth.bytes);
     limit(&entry->body.turn_length);
     limit(&entry->body.use);
     limit(&entry->body.host_room);

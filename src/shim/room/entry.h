@@ -133,6 +133,10 @@ struct entry_body {
     } rank;
     uint64_t fits_beside; // the rivals_fingerprint with which its job last fitted on its GPUs, or 0
     uint64_t lockstep;    // the same in the ranks that may wait for each other on the GPU, or 0
+    // The allocation that a rank which does not share is waiting to make.
+    struct growth {
+        uint64_t slot, bytes;
+    } growth;
 };
 
 struct entry {

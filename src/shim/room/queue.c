@@ -81,7 +81,7 @@ static struct result grant_to_rank(const struct need *needs, size_t count,
     return result_done();
 }
 
-// Jobs whose allocations have taken each other's room wait until one of them is ended.
+// Jobs that have taken each other's room in ways that we can't hold back wait until one of them is ended.
 static void warn_of_lasting_rival(const struct result *result)
 {
     static PER_PROCESS uint64_t since;

@@ -32,9 +32,15 @@ static bool any_rank(const struct entry *rank, const struct neighbours *neighbou
     return false;
 }
 
+// What it needs before it can go on.
+static uint64_t lack_of(const struct entry *rank, int slot)
+{
+    return rank->body.lacks[slot] + (rank->body.growth.slot == (uint64_t)slot ? rank->body.growth.bytes : 0);
+}
+
 static uint64_t unreserved_lack(const struct entry *rank, int slot)
 {
-    return subtract_or_zero(rank->body.lacks[slot], rank->head.resources[slot].reserved);
+    return subtract_or_zero(lack_of(rank, slot), rank->head.resources[slot].reserved);
 }
 
 bool rivals_job_has_begun(const struct entry *own, const struct neighbours *neighbours)
@@ -59,18 +65,20 @@ struct rivals rivals_on(uint64_t id, const struct entry *own, const struct neigh
     return rivals;
 }
 
-static bool has_rival_on(uint64_t id, const struct entry *own, const struct neighbours *neighbours)
+// NULL if none is up there.
+static const struct entry *rival_up_on(uint64_t id, const struct entry *own,
+                                       const struct neighbours *neighbours)
 {
     FOR_EACH_NEIGHBOUR (other, neighbours)
         if (entry_find(other, id) >= 0 && is_rival(other, own) && is_up(other))
-            return true;
-    return false;
+            return other;
+    return NULL;
 }
 
 static uint64_t room_for_job_on(uint64_t id, const struct entry *own, const struct neighbours *neighbours)
 {
     int slot = entry_find(own, id);
-    uint64_t bytes = slot < 0 ? 0 : own->body.lacks[slot];
+    uint64_t bytes = slot < 0 ? 0 : lack_of(own, slot);
     FOR_EACH_NEIGHBOUR (other, neighbours) {
         if ((slot = entry_find(other, id)) < 0)
             continue;
@@ -99,7 +107,7 @@ bool rivals_leave_room_here(const struct entry *own, const struct neighbours *ne
 {
     for (int slot = GPU_SLOT(0); slot < ENTRY_RESOURCES; slot++) {
         uint64_t id = own->head.resources[slot].id, free_bytes;
-        if (own->body.lacks[slot] &&
+        if (lack_of(own, slot) &&
             (!read_free(id, &free_bytes) || free_bytes < room_for_job_on(id, own, neighbours)))
             return false;
     }
@@ -113,24 +121,70 @@ static bool vouches(const struct entry *rank, const struct neighbours *neighbour
 }
 
 // A rank's reservation may yet be withdrawn, for as long as it lacks that room.
+static bool has_room_for(const struct entry *rank, const struct entry *own,
+                         const struct neighbours *neighbours, bool is_stalemate,
+                         bool (*read_free)(uint64_t id, uint64_t *free_bytes))
+{
+    for (int slot = GPU_SLOT(0); slot < ENTRY_RESOURCES; slot++) {
+        uint64_t id = rank->head.resources[slot].id, free_bytes;
+        if (!lack_of(rank, slot))
+            continue;
+        bool has_rival = rival_up_on(id, own, neighbours) != NULL;
+        if (is_stalemate && !has_rival)
+            continue;
+        // A container may hide the GPU. If no other job is awake there, none is in our way.
+        if (read_free(id, &free_bytes) ? free_bytes < room_for_job_on(id, own, neighbours)
+                                       : has_rival && !vouches(rank, neighbours))
+            return false;
+    }
+    return true;
+}
+
 bool rivals_leave_room(const struct entry *own, const struct neighbours *neighbours, bool is_stalemate,
                        bool (*read_free)(uint64_t id, uint64_t *free_bytes))
 {
+    FOR_EACH_NEIGHBOUR (other, neighbours)
+        if (job_of(other) == job_of(own) && !has_room_for(other, own, neighbours, is_stalemate, read_free))
+            return false;
+    return !own->body.growth.bytes || has_room_for(own, own, neighbours, is_stalemate, read_free);
+}
+
+static bool lacks_any(const struct entry *rank)
+{
+    for (int slot = GPU_SLOT(0); slot < ENTRY_RESOURCES; slot++)
+        if (lack_of(rank, slot))
+            return true;
+    return false;
+}
+
+bool rivals_may_hold_growth(uint64_t id, const struct entry *own, const struct neighbours *neighbours)
+{
+    FOR_EACH_NEIGHBOUR (other, neighbours)
+        if (entry_find(other, id) >= 0 && is_rival(other, own))
+            return any_rank(own, neighbours, lacks_any);
+    return false;
+}
+
+static uint64_t reserved_by_rivals(uint64_t id, const struct entry *own, const struct neighbours *neighbours)
+{
+    uint64_t bytes = 0;
     FOR_EACH_NEIGHBOUR (other, neighbours) {
-        for (int slot = GPU_SLOT(0); job_of(other) == job_of(own) && slot < ENTRY_RESOURCES; slot++) {
-            uint64_t id = other->head.resources[slot].id, free_bytes;
-            if (!other->body.lacks[slot])
-                continue;
-            bool has_rival = has_rival_on(id, own, neighbours);
-            if (is_stalemate && !has_rival)
-                continue;
-            // A container may hide the GPU. If no other job is awake there, none is in our way.
-            if (read_free(id, &free_bytes) ? free_bytes < room_for_job_on(id, own, neighbours)
-                                           : has_rival && !vouches(other, neighbours))
-                return false;
-        }
+        int slot = entry_find(other, id);
+        bytes += slot >= 0 && is_rival(other, own) ? other->head.resources[slot].reserved : 0;
     }
-    return true;
+    return bytes;
+}
+
+const struct entry *rivals_holding_growth(const struct entry *own, const struct neighbours *neighbours,
+                                          bool (*read_free)(uint64_t id, uint64_t *free_bytes))
+{
+    uint64_t id = own->head.resources[own->body.growth.slot].id, free_bytes;
+    struct rivals rivals = rivals_on(id, own, neighbours);
+    const struct entry *rival = rivals.sleeper ? rivals.sleeper : rival_up_on(id, own, neighbours);
+    bool takes_its_room =
+        rival && read_free(id, &free_bytes) &&
+        free_bytes < own->body.growth.bytes + rivals.lack + reserved_by_rivals(id, own, neighbours);
+    return takes_its_room && !rivals_leave_room(own, neighbours, true, read_free) ? rival : NULL;
 }
 
 bool rivals_lack_has_grown(const struct neighbours *earlier, const struct neighbours *later)

@@ -57,7 +57,7 @@ static bool ask_neighbours(int device, struct attempts *attempts, const char *ca
     uint64_t margin = FIRST_MARGIN << attempts->count,
              least = larger(attempts->size, attempts->granted + MIB);
     uint64_t wanted = attempts->size ? attempts->size + margin : larger(FIRST_GUESS, 2 * attempts->granted);
-    if (!membership_has_gpu(device) || wanted > LARGEST_NEED || (attempts->size && margin > LARGEST_MARGIN))
+    if (wanted > LARGEST_NEED || (attempts->size && margin > LARGEST_MARGIN))
         return false;
     attempts->count += attempts->size != 0;
     int saved_errno = errno;
@@ -72,7 +72,7 @@ static bool ask_neighbours(int device, struct attempts *attempts, const char *ca
 static CUresult ask_from_hook(int device, struct attempts *attempts, CUresult otherwise)
 {
     struct gate_step step;
-    if (!membership_is_active() || claim_is_ours() || !gate_step_out(&step))
+    if (claim_is_ours() || !gate_step_out(&step))
         return otherwise;
     bool has_room = ask_neighbours(device, attempts, step.call.slot->name);
     return gate_step_in(&step, has_room ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY);
@@ -105,7 +105,8 @@ CUresult finding_room_for_hook(int device, struct attempts *attempts)
         ask_worker(attempts);
         return gate_step_in(&step, CUDA_SUCCESS);
     }
-    return ask_from_hook(device, attempts, CUDA_ERROR_OUT_OF_MEMORY);
+    return membership_has_gpu(device) ? ask_from_hook(device, attempts, CUDA_ERROR_OUT_OF_MEMORY)
+                                      : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static bool read_free(int device, uint64_t *free_bytes)
@@ -153,8 +154,11 @@ bool finding_room_after_attempt(const struct gate_slot *slot, int result, unsign
         return true;
     }
     // A call that fails during a capture may have broken it.
-    if (lacks_room && !claim_capture_is_open() && ask_neighbours(or_current(device), &attempts, slot->name))
-        return true;
+    if (lacks_room && !claim_capture_is_open()) {
+        device = or_current(device);
+        if (membership_has_gpu(device) && ask_neighbours(device, &attempts, slot->name))
+            return true;
+    }
     room_request_end();
     return false;
 }

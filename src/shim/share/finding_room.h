@@ -17,7 +17,7 @@ struct attempts {
 // For a hook, with -1 if it does not know the device. Returns CUDA_SUCCESS if the call is to be made again,
 // and otherwise its result.
 CUresult finding_room_for_hook(int device, struct attempts *attempts);
-// The same before the first attempt, while room is reserved for another member.
+// The same before the first attempt, while room is promised to another process.
 CUresult finding_room_honour_promises(int device, struct attempts *attempts);
 // After the last attempt, if any room was granted.
 void finding_room_end(void);

@@ -7,6 +7,7 @@ shim_sources += policy_sources + files(
   'gathering.c',
   'membership.c',
   'promises.c',
+  'rank_growth.c',
   'room_request.c',
   'wait_limit.c',
   'yield.c',

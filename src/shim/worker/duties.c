@@ -17,6 +17,7 @@
 #include "room/helper_client.h"
 #include "share/gathering.h"
 #include "share/membership.h"
+#include "share/rank_growth.h"
 #include "share/room_request.h"
 #include "sleep/exiting.h"
 #include "sleep/job.h"
@@ -152,6 +153,7 @@ uint64_t duties_run(const struct worker_inputs *inputs)
     uint64_t rest = exiting_is_known() ? NEVER : job_attend();
     rest = smaller(rest, membership_attend());
     // A call that waits for room goes before any housekeeping.
+    rest = smaller(rest, rank_growth_attend());
     if (sleep_phase() == PHASE_AWAKE)
         gathering_attend();
     if (sleep_phase() != PHASE_AWAKE) {

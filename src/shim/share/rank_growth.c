@@ -1,0 +1,94 @@
+#include "share/rank_growth.h"
+
+#include "base/clock.h"
+#include "base/process.h"
+#include "room/helper_client.h"
+#include "room/queue.h"
+#include "room/rival_jobs.h"
+#include "share/membership.h"
+#include "share/promises.h"
+#include "share/room_request.h"
+#include "sleep/state.h"
+
+#define RETRY_INTERVAL (20 * MILLISECOND)
+// A rival may wake between two looks, so no smaller figure is safe.
+#define ALL_ROOM (UINT64_MAX / 2)
+
+static PER_PROCESS uint64_t last_look;
+
+static void note_promises(void)
+{
+    const struct entry *own = entries_own();
+    struct neighbours neighbours = {0};
+    uint64_t bytes[ENTRY_GPUS] = {0};
+    last_look = clock_now();
+    if (own->body.lockstep && entries_read(&neighbours))
+        for (int device = 0; device < ENTRY_GPUS; device++)
+            bytes[device] =
+                rivals_may_hold_growth(entry_gpu_id(own, device), own, &neighbours) ? ALL_ROOM : 0;
+    entries_free(&neighbours);
+    promises_set(bytes);
+    promises_note_idle_pools();
+}
+
+// If the entries can't be read, the call goes on as it would without us.
+static struct result check_growth(void)
+{
+    struct neighbours neighbours;
+    entries_read(&neighbours);
+    const struct entry *rival = rivals_holding_growth(entries_own(), &neighbours, helper_read_free_by_id);
+    struct result result =
+        rival ? result_failed(REASON_ROOM_RESERVED, entry_label(rival).text) : result_done();
+    result.device = (int)entries_own()->body.growth.slot - GPU_SLOT(0);
+    entries_free(&neighbours);
+    return result;
+}
+
+// `why` is NULL if no call is held.
+static void publish_wait(const struct result *why)
+{
+    struct entry_body *own = &entries_own()->body;
+    own->growth = why ? own->growth : (struct growth){0};
+    // A rank on a GPU that we can't see then says whether the job fits there.
+    own->flags = (own->flags & ~MEMBER_IS_BLOCKED) | (why ? MEMBER_IS_BLOCKED : 0);
+    entries_publish();
+    sleep_note_call_waiting(why);
+}
+
+static bool try_to_grant(const struct room_request *request)
+{
+    struct entry *own = entries_own();
+    own->body.growth = (struct growth){GPU_SLOT(request->device), request->least};
+    struct result result = check_growth();
+    // Checked again after reserving, so that of two that grow at once at least one sees the other.
+    if (is_done(&result)) {
+        own->head.resources[GPU_SLOT(request->device)].reserved = request->least;
+        entries_publish();
+        result = check_growth();
+    }
+    if (!is_done(&result)) {
+        queue_withdraw(GPU_QUEUE);
+        publish_wait(&result);
+        return false;
+    }
+    publish_wait(NULL);
+    room_request_answer(request, request->least);
+    return true;
+}
+
+uint64_t rank_growth_attend(void)
+{
+    if (membership_is_active())
+        return NEVER;
+    if ((entries_own()->body.lockstep || promises_exist) && clock_now() - last_look >= RETRY_INTERVAL)
+        note_promises();
+    struct room_request request = room_request_read();
+    // In the queue, the reservation is a wake's.
+    if (request.state != REQUEST_GRANTED && !queue_is_joined(GPU_QUEUE))
+        queue_withdraw(GPU_QUEUE);
+    if (request.state == REQUEST_WAITING && sleep_phase() == PHASE_AWAKE)
+        return try_to_grant(&request) ? NEVER : RETRY_INTERVAL;
+    if (request.state != REQUEST_WAITING && entries_own()->body.growth.bytes)
+        publish_wait(NULL);
+    return NEVER;
+}
