@@ -363,6 +363,12 @@ def test_a_rank_whose_growth_is_held_can_sleep(lab):
     finish(second)
 
 
+def test_growth_in_an_exit_handler_goes_on(lab):
+    first, second = partly_awake_jobs(lab)
+    assert first.ranks[0].ask("grow") == "ok"
+    assert second.ranks[1].ask("quit") == "ok"
+
+
 def test_held_growth_fails_after_the_wait_that_is_set(lab):
     first, second = partly_awake_jobs(lab, {"VACATE_WAIT": "300ms"})
     assert first.ranks[0].ask("grow") == "ok"

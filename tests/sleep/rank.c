@@ -16,6 +16,7 @@
  *   hoard     exports memory that nobody imports
  *   grow      allocates as much as its model
  *   creep     does so in small blocks
+ *   quit      exits, and grows in an exit handler
  *   mend      ends the failures of SIM_FAULT
  *   close     stops using the next rank's memory
  *   leave     frees its own, after that
@@ -303,6 +304,11 @@ static void grow(size_t step)
     say("ok");
 }
 
+static void grow_at_exit(void)
+{
+    grow(rank.block_count * BLOCK);
+}
+
 static void mend(void)
 {
     SIM(sim_inject)(NULL);
@@ -369,6 +375,8 @@ int main(int argc, char **argv)
             grow(rank.block_count * BLOCK);
         else if (strcmp(line, "creep") == 0)
             grow(MIB);
+        else if (strcmp(line, "quit") == 0)
+            return atexit(grow_at_exit);
         else if (strcmp(line, "mend") == 0)
             mend();
         else if (strcmp(line, "close") == 0)

@@ -17,6 +17,7 @@
 #include "share/membership.h"
 #include "share/promises.h"
 #include "share/room_request.h"
+#include "sleep/exiting.h"
 
 #include <errno.h>
 
@@ -75,6 +76,8 @@ static CUresult ask_from_hook(int device, struct attempts *attempts, CUresult ot
     if (claim_is_ours() || !gate_step_out(&step))
         return otherwise;
     bool has_room = ask_neighbours(device, attempts, step.call.slot->name);
+    // An exit ends the wait, and the rules for jobs leave out a rank that exits.
+    has_room |= !membership_is_active() && exiting_is_known();
     return gate_step_in(&step, has_room ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY);
 }
 
