@@ -369,6 +369,18 @@ def test_growth_in_an_exit_handler_goes_on(lab):
     assert second.ranks[1].ask("quit") == "ok"
 
 
+def test_a_block_that_a_pool_has_idle_is_no_growth(lab):
+    """Only the smaller job fits, and it would not with the block counted twice."""
+    large, small = (
+        sleeping_job(lab, name, gpus, BY_COMMAND) for name, gpus in (("large", (0, 0, 0)), ("small", (0, 0)))
+    )
+    leave_free_on(lab, 3 * RANK_MIB + MODEL + MODEL // 2, 0)
+    for job in (large, small):
+        wake(job, 0)
+    assert small.ranks[0].ask("cycle") == "ok"
+    finish(small)
+
+
 def test_held_growth_fails_after_the_wait_that_is_set(lab):
     first, second = partly_awake_jobs(lab, {"VACATE_WAIT": "300ms"})
     assert first.ranks[0].ask("grow") == "ok"

@@ -16,6 +16,7 @@
  *   hoard     exports memory that nobody imports
  *   grow      allocates as much as its model
  *   creep     does so in small blocks
+ *   cycle     does so in a pool that keeps its memory, frees that and does so again
  *   quit      exits, and grows in an exit handler
  *   mend      ends the failures of SIM_FAULT
  *   close     stops using the next rank's memory
@@ -304,6 +305,19 @@ static void grow(size_t step)
     say("ok");
 }
 
+static void cycle(void)
+{
+    CUmemoryPool pool;
+    CHECK(cuDeviceGetDefaultMemPool(&pool, 0));
+    CHECK(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &(cuuint64_t){UINT64_MAX}));
+    for (int round = 0; round < 2; round++) {
+        CUdeviceptr block;
+        CHECK(cuMemAllocAsync(&block, rank.block_count * BLOCK, rank.stream));
+        CHECK(cuMemFreeAsync(block, rank.stream));
+    }
+    say("ok");
+}
+
 static void grow_at_exit(void)
 {
     grow(rank.block_count * BLOCK);
@@ -375,6 +389,8 @@ int main(int argc, char **argv)
             grow(rank.block_count * BLOCK);
         else if (strcmp(line, "creep") == 0)
             grow(MIB);
+        else if (strcmp(line, "cycle") == 0)
+            cycle();
         else if (strcmp(line, "quit") == 0)
             return atexit(grow_at_exit);
         else if (strcmp(line, "mend") == 0)

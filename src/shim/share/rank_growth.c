@@ -2,6 +2,9 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "base/units.h"
+#include "reclaim/footprint.h"
+#include "reclaim/refresh.h"
 #include "room/helper_client.h"
 #include "room/queue.h"
 #include "room/rival_jobs.h"
@@ -34,8 +37,9 @@ static void note_promises(void)
 // If the entries can't be read, the call goes on as it would without us.
 static struct result check_growth(void)
 {
-    struct neighbours neighbours;
-    entries_read(&neighbours);
+    struct neighbours neighbours = {0};
+    if (entries_own()->body.growth.bytes)
+        entries_read(&neighbours);
     const struct entry *rival = rivals_holding_growth(entries_own(), &neighbours, helper_read_free_by_id);
     struct result result =
         rival ? result_failed(REASON_ROOM_RESERVED, entry_label(rival).text) : result_done();
@@ -55,14 +59,23 @@ static void publish_wait(const struct result *why)
     sleep_note_call_waiting(why);
 }
 
+// Idle pools are used first. The caller judged by figures that may be a second old.
+static struct growth growth_for(const struct room_request *request)
+{
+    if (entries_own()->body.growth.bytes && sleep_phase() == PHASE_AWAKE)
+        refresh_if_stale(RETRY_INTERVAL);
+    return (struct growth){GPU_SLOT(request->device),
+                           subtract_or_zero(request->least, footprint_recorded_on(request->device).idle)};
+}
+
 static bool try_to_grant(const struct room_request *request)
 {
     struct entry *own = entries_own();
-    own->body.growth = (struct growth){GPU_SLOT(request->device), request->least};
+    own->body.growth = growth_for(request);
     struct result result = check_growth();
     // Checked again after reserving, so that of two that grow at once at least one sees the other.
     if (is_done(&result)) {
-        own->head.resources[GPU_SLOT(request->device)].reserved = request->least;
+        own->head.resources[GPU_SLOT(request->device)].reserved = own->body.growth.bytes;
         entries_publish();
         result = check_growth();
     }
