@@ -381,6 +381,23 @@ def test_a_block_that_a_pool_has_idle_is_no_growth(lab):
     finish(small)
 
 
+def test_a_rank_that_only_observes_grows_freely(lab):
+    def start(index, name):
+        mode = {"VACATE_MODE": "observe"} if index else {"VACATE_FAST_SLEEP": "yes"}
+        return lab.start("sleep/rank", name, index, 2, MODEL, env=mode | seeing(index))
+
+    first = sleeping_job(lab, "first", (0, 1), BY_COMMAND)
+    wake(first, 0)
+    second = Job(lab, 2, start, "second").await_start()
+    second.await_being_one()
+    lab.vacate("sleep", second.ranks[0].pid)
+    leave_room_for(lab, 0, 0)
+    leave_room_for(lab, 1, 1)
+    # Its worker reads the entries after a request.
+    lab.vacate("mark", second.ranks[1].pid, "now")
+    assert second.ranks[1].ask("grow") == "ok"
+
+
 def test_held_growth_fails_after_the_wait_that_is_set(lab):
     first, second = partly_awake_jobs(lab, {"VACATE_WAIT": "300ms"})
     assert first.ranks[0].ask("grow") == "ok"

@@ -1,6 +1,7 @@
 #include "share/rank_growth.h"
 
 #include "base/clock.h"
+#include "base/options.h"
 #include "base/process.h"
 #include "base/units.h"
 #include "reclaim/footprint.h"
@@ -91,7 +92,7 @@ static bool try_to_grant(const struct room_request *request)
 
 uint64_t rank_growth_attend(void)
 {
-    if (membership_is_active())
+    if (membership_is_active() || options.mode != MODE_ON)
         return NEVER;
     if ((entries_own()->body.lockstep || promises_exist) && clock_now() - last_look >= RETRY_INTERVAL)
         note_promises();
