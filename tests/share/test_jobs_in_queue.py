@@ -398,6 +398,18 @@ def test_a_rank_that_only_observes_grows_freely(lab):
     assert second.ranks[1].ask("grow") == "ok"
 
 
+@pytest.mark.sim_only
+def test_held_growth_fails_when_its_rank_is_lost(lab):
+    second_wake_fails = f"call=cuMemCreate,thread=vacate,nth={MODEL // BLOCK + 2},repeat=1,error=1"
+    first, second = partly_awake_jobs(lab, {"SIM_FAULT": second_wake_fails})
+    assert first.ranks[0].ask("grow") == "ok"
+    await_held_growth(second, 1)
+    lab.vacate("sleep", second.ranks[1].pid)
+    first.kill()
+    second.ranks[1].wait_stderr("beyond repair")
+    second.ranks[1].wait_stderr("cuMemAlloc")
+
+
 def test_held_growth_fails_after_the_wait_that_is_set(lab):
     first, second = partly_awake_jobs(lab, {"VACATE_WAIT": "300ms"})
     assert first.ranks[0].ask("grow") == "ok"

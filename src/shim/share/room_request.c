@@ -8,6 +8,7 @@
 #include "ledger/record.h"
 #include "share/wait_limit.h"
 #include "sleep/exiting.h"
+#include "sleep/state.h"
 
 #define RENEWAL_INTERVAL (100 * MILLISECOND)
 #define WAITING_LEASE (2 * SECOND)
@@ -89,7 +90,7 @@ uint64_t room_request_wait(int device, uint64_t least, uint64_t wanted, const ch
             continue;
         }
         if ((clock_now() - began >= RENEWAL_INTERVAL && exiting_check_thread()) ||
-            wait_limit_has_passed(began, call)) {
+            sleep_phase() == PHASE_LOST || wait_limit_has_passed(began, call)) {
             if (!own || change(own, at_stage(own, STAGE_FREE)) ||
                 ATOMIC_GET(request.word) != at_stage(own, STAGE_ANSWERED))
                 return 0;

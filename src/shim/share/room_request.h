@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 // For the server's thread, which is not in flight. Returns how much has been reserved for it there, between
-// `least` and `wanted`; or 0 if there can't be enough, or VACATE_WAIT has passed.
+// `least` and `wanted`; or 0 if there can't be enough, VACATE_WAIT has passed or the process is lost.
 uint64_t room_request_wait(int device, uint64_t least, uint64_t wanted, const char *call);
 // After the call has been made again. Does nothing unless this thread has a reservation.
 void room_request_end(void);
