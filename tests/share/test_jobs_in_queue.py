@@ -352,11 +352,12 @@ def test_held_growth_goes_on_when_the_other_job_is_gone(lab):
     finish(second)
 
 
-def test_a_rank_whose_growth_is_held_can_sleep(lab):
+def test_a_rank_whose_growth_is_held_sleeps_until_that_can_go_on(lab):
     first, second = partly_awake_jobs(lab)
     assert first.ranks[0].ask("grow") == "ok"
     await_held_growth(second, 1)
     lab.vacate("sleep", second.ranks[1].pid)
+    assert first.name in outcome(second, 1)
     finish(first)
     first.sleep()
     assert second.ranks[1].read_line(PATIENCE) == "ok"

@@ -178,12 +178,13 @@ static uint64_t reserved_by_rivals(uint64_t id, const struct entry *own, const s
 const struct entry *rivals_holding_growth(const struct entry *own, const struct neighbours *neighbours,
                                           bool (*read_free)(uint64_t id, uint64_t *free_bytes))
 {
-    uint64_t id = own->head.resources[own->body.growth.slot].id, free_bytes;
+    int slot = (int)own->body.growth.slot;
+    uint64_t id = own->head.resources[slot].id, free_bytes;
     struct rivals rivals = rivals_on(id, own, neighbours);
     const struct entry *rival = rivals.sleeper ? rivals.sleeper : rival_up_on(id, own, neighbours);
     bool takes_its_room =
         rival && read_free(id, &free_bytes) &&
-        free_bytes < own->body.growth.bytes + rivals.lack + reserved_by_rivals(id, own, neighbours);
+        free_bytes < lack_of(own, slot) + rivals.lack + reserved_by_rivals(id, own, neighbours);
     return takes_its_room && !rivals_leave_room(own, neighbours, true, read_free) ? rival : NULL;
 }
 

@@ -63,7 +63,7 @@ static void publish_wait(const struct result *why)
 // Idle pools are used first. The caller judged by figures that may be a second old.
 static struct growth growth_for(const struct room_request *request)
 {
-    if (entries_own()->body.growth.bytes && sleep_phase() == PHASE_AWAKE)
+    if (rank_growth_is_held() && sleep_phase() == PHASE_AWAKE)
         refresh_if_stale(RETRY_INTERVAL);
     return (struct growth){GPU_SLOT(request->device),
                            subtract_or_zero(request->least, footprint_recorded_on(request->device).idle)};
@@ -90,6 +90,20 @@ static bool try_to_grant(const struct room_request *request)
     return true;
 }
 
+// A wake for a call that would be held again only leads to another sleep.
+static bool may_wake_for(const struct room_request *request)
+{
+    entries_own()->body.growth = growth_for(request);
+    struct result result = check_growth();
+    publish_wait(is_done(&result) ? NULL : &result);
+    return is_done(&result);
+}
+
+bool rank_growth_is_held(void)
+{
+    return entries_own()->body.growth.bytes != 0;
+}
+
 uint64_t rank_growth_attend(void)
 {
     if (membership_is_active() || options.mode != MODE_ON)
@@ -102,7 +116,9 @@ uint64_t rank_growth_attend(void)
         queue_withdraw(GPU_QUEUE);
     if (request.state == REQUEST_WAITING && sleep_phase() == PHASE_AWAKE)
         return try_to_grant(&request) ? NEVER : RETRY_INTERVAL;
-    if (request.state != REQUEST_WAITING && entries_own()->body.growth.bytes)
+    if (request.state == REQUEST_WAITING && sleep_phase() == PHASE_ASLEEP)
+        return may_wake_for(&request) ? NEVER : RETRY_INTERVAL;
+    if (request.state != REQUEST_WAITING && rank_growth_is_held())
         publish_wait(NULL);
     return NEVER;
 }

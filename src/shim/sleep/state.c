@@ -85,7 +85,7 @@ static void note_wait(const char *waiter, const struct result *why)
 
 void sleep_note_call_waiting(const struct result *why)
 {
-    if (sleep_phase() != PHASE_AWAKE)
+    if (sleep_phase() != PHASE_AWAKE && sleep_phase() != PHASE_ASLEEP)
         return;
     note_wait(why ? "an allocation" : NULL, why);
     machine.has_logged_wait &= why != NULL;

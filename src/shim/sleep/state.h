@@ -13,7 +13,7 @@ enum process_state sleep_state(void);
 void sleep_enter(enum sleep_phase phase, const struct result *why);
 const struct result *sleep_waiting_for(void);
 
-// The same for a call that waits for room while the process is awake; NULL when none does.
+// The same for a call that waits for room while no wake is under way; NULL when none does.
 void sleep_note_call_waiting(const struct result *why);
 // The time so far, in all, that was spent waiting for more than a turn. For any thread.
 uint64_t sleep_time_blocked(void);

@@ -59,7 +59,7 @@ static uint64_t while_asleep(const struct worker_inputs *inputs)
         return SECOND;
     const struct gate_slot *call = gate_waiting_call();
     // A call that waits for room is not at the gate, and the process may have yielded since it began.
-    bool call_wants_room = room_request_read().state == REQUEST_WAITING;
+    bool call_wants_room = room_request_read().state == REQUEST_WAITING && !rank_growth_is_held();
     const char *cause = call                     ? call->name
                         : call_wants_room        ? "an allocation"
                         : wake_must_finish_for() ? wake_must_finish_for()
