@@ -111,6 +111,19 @@ UNIT_TEST(growth_waits_only_if_it_takes_kept_room_and_its_job_does_not_fit)
     assert_ptr_equal(rivals_holding_growth(&own, &neighbours, read_free), &others[1]);
 }
 
+UNIT_TEST(growth_counts_what_another_rank_of_its_job_has_been_granted)
+{
+    struct entry own = awake(OUR_JOB, OUR_GPU);
+    struct entry others[] = {awake(OUR_JOB, OUR_GPU), sleeper(OUR_JOB, OTHER_GPU),
+                             sleeper(OTHER_JOB, OUR_GPU), awake(OTHER_JOB, OTHER_GPU)};
+    const struct neighbours neighbours = {others, END_OF(others), 0};
+    own.body.growth = (struct growth){SLOT, GIB};
+    others[0].head.resources[SLOT].reserved = GIB;
+    free_on[OUR_GPU] = 2 * GIB;
+    free_on[OTHER_GPU] = 0;
+    assert_ptr_equal(rivals_holding_growth(&own, &neighbours, read_free), &others[2]);
+}
+
 UNIT_TEST(growth_that_has_left_its_room_to_a_rival_waits_until_that_one_sleeps)
 {
     struct entry own = awake(OUR_JOB, OUR_GPU), rival = awake(OTHER_JOB, OUR_GPU);
@@ -139,6 +152,7 @@ int main(void)
         cmocka_unit_test(the_word_of_a_rank_on_a_hidden_gpu_ends_when_a_rival_reserves_or_wakes_there),
         cmocka_unit_test(a_job_has_begun_as_soon_as_a_rank_reserves),
         cmocka_unit_test(growth_waits_only_if_it_takes_kept_room_and_its_job_does_not_fit),
+        cmocka_unit_test(growth_counts_what_another_rank_of_its_job_has_been_granted),
         cmocka_unit_test(growth_that_has_left_its_room_to_a_rival_waits_until_that_one_sleeps),
         cmocka_unit_test(a_job_does_not_fit_while_the_growth_of_a_rank_does_not),
         cmocka_unit_test(a_sleep_between_two_readings_shows_and_a_wake_does_not)};

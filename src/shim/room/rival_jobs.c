@@ -165,12 +165,12 @@ bool rivals_may_hold_growth(uint64_t id, const struct entry *own, const struct n
     return false;
 }
 
-static uint64_t reserved_by_rivals(uint64_t id, const struct entry *own, const struct neighbours *neighbours)
+static uint64_t reserved_by_ranks(uint64_t id, const struct neighbours *neighbours)
 {
     uint64_t bytes = 0;
     FOR_EACH_NEIGHBOUR (other, neighbours) {
         int slot = entry_find(other, id);
-        bytes += slot >= 0 && is_rival(other, own) ? other->head.resources[slot].reserved : 0;
+        bytes += slot >= 0 && job_of(other) ? other->head.resources[slot].reserved : 0;
     }
     return bytes;
 }
@@ -182,9 +182,8 @@ const struct entry *rivals_holding_growth(const struct entry *own, const struct 
     uint64_t id = own->head.resources[slot].id, free_bytes;
     struct rivals rivals = rivals_on(id, own, neighbours);
     const struct entry *rival = rivals.sleeper ? rivals.sleeper : rival_up_on(id, own, neighbours);
-    bool takes_its_room =
-        rival && read_free(id, &free_bytes) &&
-        free_bytes < lack_of(own, slot) + rivals.lack + reserved_by_rivals(id, own, neighbours);
+    bool takes_its_room = rival && read_free(id, &free_bytes) &&
+                          free_bytes < lack_of(own, slot) + rivals.lack + reserved_by_ranks(id, neighbours);
     return takes_its_room && !rivals_leave_room(own, neighbours, true, read_free) ? rival : NULL;
 }
 
