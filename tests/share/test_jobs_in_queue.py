@@ -197,6 +197,13 @@ def test_ranks_keep_each_others_room_however_they_share(lab, way):
     finish(first, second)
 
 
+def test_ranks_that_share_more_files_than_an_entry_lists_keep_each_others_room(lab):
+    first, second = sleeping_jobs(lab, (0, 1), 1, {"RANK_WAY": "file", "RANK_SPARE_FILES": 19})
+    assert call(first, 0) == "awake"
+    assert "reserved for" in call(second, 1)
+    finish(first, second)
+
+
 def give_up_wake(job, index):
     job.lab.start(job.lab.command, "wake", job.ranks[index].pid, "--timeout", "3s", shim=False)
     wait_until(lambda: outcome(job, index) == "room on the GPU", "the wake to run out of memory", PATIENCE)

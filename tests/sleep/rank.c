@@ -6,6 +6,7 @@
  *
  * RANK_WAY says how they share it: by a `descriptor` (the default), a `fabric` handle or an `ipc` handle, in
  * a `pool`, or as a `file` of host memory, as NCCL does between GPUs without a link.
+ * RANK_SPARE_FILES adds that many such files, which are all made before the next rank's are mapped.
  * With RANK_ON_TWO_GPUS it has as much again on its second GPU. With RANK_GRAPH_MS, each step of two ranks is
  * one graph, which runs that much longer in the second.
  *
@@ -74,8 +75,11 @@ static struct sockaddr_un address_of(unsigned index)
 static int pass_round(int descriptor, CUipcMemHandle *handle)
 {
     struct sockaddr_un own = address_of(rank.index), before = address_of(rank.index + rank.count - 1);
-    const int connection = socket(AF_UNIX, SOCK_DGRAM, 0);
-    EXPECT_EQ(bind(connection, (struct sockaddr *)&own, sizeof own), 0);
+    static int connection = -1;
+    if (connection < 0) {
+        connection = socket(AF_UNIX, SOCK_DGRAM, 0);
+        EXPECT_EQ(bind(connection, (struct sockaddr *)&own, sizeof own), 0);
+    }
     union {
         struct cmsghdr header;
         char space[CMSG_SPACE(sizeof(int))];
@@ -93,7 +97,6 @@ static int pass_round(int descriptor, CUipcMemHandle *handle)
     close(descriptor);
     EXPECT_EQ(recvmsg(connection, &message, 0), sizeof *handle);
     memcpy(&descriptor, CMSG_DATA(&control.header), sizeof descriptor);
-    close(connection);
     return descriptor;
 }
 
@@ -172,11 +175,17 @@ static CUdeviceptr register_file(int file)
 
 static void share_files(void)
 {
-    char path[] = "/dev/shm/nccl-XXXXXX";
-    const int own = mkstemp(path);
-    EXPECT(own >= 0 && unlink(path) == 0 && ftruncate(own, GRAIN) == 0);
-    rank.own_mailbox = register_file(own);
-    rank.next_mailbox = register_file(pass_round(own, &(CUipcMemHandle){{0}}));
+    const char *spares = getenv("RANK_SPARE_FILES");
+    const size_t count = 1 + (spares ? strtoul(spares, NULL, 10) : 0);
+    int own[MOST_BLOCKS];
+    for (size_t i = 0; i < count; i++) {
+        char path[] = "/dev/shm/nccl-XXXXXX";
+        own[i] = mkstemp(path);
+        EXPECT(own[i] >= 0 && unlink(path) == 0 && ftruncate(own[i], GRAIN) == 0);
+        rank.own_mailbox = register_file(own[i]);
+    }
+    for (size_t i = 0; i < count; i++)
+        rank.next_mailbox = register_file(pass_round(own[i], &(CUipcMemHandle){{0}}));
 }
 
 static bool is_way(const char *way)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/process.h"
+#include "base/units.h"
 #include "blocks/ipc_ties.h"
 #include "ledger/blocks.h"
 
@@ -21,6 +22,18 @@ static PER_PROCESS struct {
     bool exist;
 } files;
 
+// Ranks map their files in different orders, so only a choice by value gives them the same ones.
+static void keep_if_among_smallest(uint64_t tie)
+{
+    for (uint64_t *kept = files.ties; kept < files.ties + files.tie_count; kept++) {
+        uint64_t displaced = larger(*kept, tie);
+        *kept = smaller(*kept, tie);
+        tie = displaced;
+    }
+    if (files.tie_count < TIES_OF_A_SIDE)
+        files.ties[files.tie_count++] = tie;
+}
+
 static bool tie_if_registered(const char *mapping)
 {
     const char *path = strstr(mapping, PREFIX);
@@ -29,9 +42,7 @@ static bool tie_if_registered(const char *mapping)
         return false;
     // The name is random. Once the file is removed, a remark follows it.
     const char *name = path + strlen(PREFIX);
-    uint64_t tie = ipc_tie_of_handle(name, strcspn(name, " \n"));
-    if (files.tie_count < TIES_OF_A_SIDE && ties_add(AS_IMPORTER, tie))
-        files.ties[files.tie_count++] = tie;
+    keep_if_among_smallest(ipc_tie_of_handle(name, strcspn(name, " \n")));
     return true;
 }
 
@@ -51,6 +62,8 @@ bool job_files_tie(void)
     char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, mappings) > 0;)
         files.exist |= tie_if_registered(line);
+    for (size_t i = 0; i < files.tie_count; i++)
+        files.ties[i] = ties_add(AS_IMPORTER, files.ties[i]);
     free(line);
     fclose(mappings);
     return files.exist;
