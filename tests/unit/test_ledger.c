@@ -268,9 +268,10 @@ UNIT_TEST(a_tie_gives_its_place_up_with_its_last_import)
         assert_int_equal(ties_add(AS_IMPORTER, tie), tie);
     assert_int_equal(ties_add(AS_IMPORTER, 1), 1);
     ties_end_import(1);
-    assert_int_equal(ties_add(AS_IMPORTER, 99), 0);
-    ties_end_import(1);
     assert_int_equal(ties_add(AS_IMPORTER, 99), 99);
+    assert_int_equal(ties_get().of[AS_IMPORTER][TIES_OF_A_SIDE - 1], TIES_OF_A_SIDE);
+    ties_end_import(1);
+    assert_int_equal(ties_get().of[AS_IMPORTER][TIES_OF_A_SIDE - 1], 99);
     for (uint64_t tie = 2; tie <= TIES_OF_A_SIDE; tie++)
         ties_end_import(tie);
     struct ties left = ties_get();

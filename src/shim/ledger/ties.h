@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-// Only the first ties of each side are kept. Ranks open each other's first handles first, so those match.
+// Only the first ties of each side are shown. Ranks open each other's first handles first, so those match.
 enum {
     TIES_OF_A_SIDE = 16
 };
