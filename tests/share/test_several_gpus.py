@@ -181,3 +181,25 @@ def test_members_on_different_gpus_do_not_wait_for_each_other(lab):
     busy.ask("rest")
     waiter.expect()
     check_and_finish(busy, waiter, *others)
+
+
+def test_one_that_yields_after_a_call_keeps_none_of_the_room_that_the_call_was_given(lab):
+    hold = lab.folder / "hold"
+    holder = member_on(lab, 0, turn=NEVER, sleep_context="keep")
+    pinned = member_on(lab, 1, pin="yes", priority="high")
+    both = Member(lab, env=seeing(1, 0) | {"SIM_HOLD_CONTEXT": hold})
+    leave_free_on(lab, ROOM_FOR_ONE, 0, 1)
+    holder.take(MODEL)
+    both.take(MODEL)
+    holder.make_busy()
+    both.make_busy()
+    both.send("start 1")
+    both.await_reason("its turn on GPU 1")
+    hold.touch()
+    holder.ask("rest")
+    both.process.wait_stderr("SIM_HOLD_CONTEXT")
+    pinned.send(pinned.taking(MODEL, MODEL))
+    pinned.await_reason("to give up room")
+    hold.unlink()
+    pinned.expect()
+    check_and_finish(holder, pinned)

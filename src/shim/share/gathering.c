@@ -91,6 +91,9 @@ static struct progress take_step(struct member_need *need, uint64_t for_call)
     need->is_awake = sleep_phase() == PHASE_AWAKE;
     need->is_restoring = checkpoint_is_restoring();
     need->could_give_back = figures_returnable() > for_call;
+    // Those ahead would wait for room that an earlier call was given, while we wait for them.
+    if (!need->is_restoring)
+        queue_withdraw(GPU_QUEUE);
     struct progress progress = {.result = result_few_descriptors()};
     struct neighbours neighbours;
     gathering.last_step = clock_now();
@@ -196,7 +199,6 @@ static void serve_request(const struct room_request *request)
 {
     if (stays_in_line())
         return;
-    queue_withdraw(GPU_QUEUE);
     struct member_need need = {0};
     need.on[request->device] = (struct gpu_need){.least = request->least, .wanted = request->wanted};
     struct progress progress = take_step(&need, request->least);
