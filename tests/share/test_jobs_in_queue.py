@@ -333,6 +333,13 @@ def partly_awake_jobs(lab, env=None):
     return jobs
 
 
+def jobs_after_first_has_grown(lab, env=None):
+    """The second job then lacks room where the first is awake."""
+    first, second = partly_awake_jobs(lab, env)
+    assert first.ranks[0].ask("grow") == "ok"
+    return first, second
+
+
 def await_held_growth(job, index):
     job.ranks[index].send("grow")
     return wait_until(lambda: job.statuses()[index]["sleep"]["waiting_for"], "the growth to wait", PATIENCE)
@@ -340,8 +347,7 @@ def await_held_growth(job, index):
 
 @pytest.mark.parametrize("env", [{}, IN_CONTAINERS], ids=["all GPUs seen", "in containers"])
 def test_a_rank_does_not_grow_into_the_room_of_the_job_that_its_own_waits_for(lab, env):
-    first, second = partly_awake_jobs(lab, env)
-    assert first.ranks[0].ask("grow") == "ok"
+    first, second = jobs_after_first_has_grown(lab, env)
     assert f"{first.name} (pid {first.ranks[1].pid})" in await_held_growth(second, 1)
     finish(first)
     first.sleep()
@@ -351,8 +357,7 @@ def test_a_rank_does_not_grow_into_the_room_of_the_job_that_its_own_waits_for(la
 
 
 def test_held_growth_goes_on_when_the_other_job_is_gone(lab):
-    first, second = partly_awake_jobs(lab)
-    assert first.ranks[0].ask("grow") == "ok"
+    first, second = jobs_after_first_has_grown(lab)
     await_held_growth(second, 1)
     first.kill()
     assert second.ranks[1].read_line(PATIENCE) == "ok"
@@ -360,8 +365,7 @@ def test_held_growth_goes_on_when_the_other_job_is_gone(lab):
 
 
 def test_a_rank_whose_growth_is_held_sleeps_until_that_can_go_on(lab):
-    first, second = partly_awake_jobs(lab)
-    assert first.ranks[0].ask("grow") == "ok"
+    first, second = jobs_after_first_has_grown(lab)
     await_held_growth(second, 1)
     lab.vacate("sleep", second.ranks[1].pid)
     assert first.name in outcome(second, 1)
@@ -372,8 +376,7 @@ def test_a_rank_whose_growth_is_held_sleeps_until_that_can_go_on(lab):
 
 
 def test_growth_in_an_exit_handler_goes_on(lab):
-    first, second = partly_awake_jobs(lab)
-    assert first.ranks[0].ask("grow") == "ok"
+    first, second = jobs_after_first_has_grown(lab)
     assert second.ranks[1].ask("quit") == "ok"
 
 
@@ -409,8 +412,7 @@ def test_a_rank_that_only_observes_grows_freely(lab):
 @pytest.mark.sim_only
 def test_held_growth_fails_when_its_rank_is_lost(lab):
     second_wake_fails = f"call=cuMemCreate,thread=vacate,nth={MODEL // BLOCK + 2},repeat=1,error=1"
-    first, second = partly_awake_jobs(lab, {"SIM_FAULT": second_wake_fails})
-    assert first.ranks[0].ask("grow") == "ok"
+    first, second = jobs_after_first_has_grown(lab, {"SIM_FAULT": second_wake_fails})
     await_held_growth(second, 1)
     lab.vacate("sleep", second.ranks[1].pid)
     first.kill()
@@ -419,8 +421,7 @@ def test_held_growth_fails_when_its_rank_is_lost(lab):
 
 
 def test_held_growth_fails_after_the_wait_that_is_set(lab):
-    first, second = partly_awake_jobs(lab, {"VACATE_WAIT": "300ms"})
-    assert first.ranks[0].ask("grow") == "ok"
+    first, second = jobs_after_first_has_grown(lab, {"VACATE_WAIT": "300ms"})
     second.ranks[1].send("grow")
     (warning,) = wait_until(lambda: logged(second.ranks[1], "warning"), "a warning", PATIENCE)
     assert "fails as out of memory" in warning and first.name in warning
