@@ -10,7 +10,17 @@ import pytest
 from gpu.helpers import Checks, start_script
 from harness import GIB, MIB, nvidia_smi
 from share.members import Member, variables
-from sleep.ranks import LONGEST_WAIT, Job, in_time, kill_a_rank, new_chance, setting, stop_a_rank, take_turns
+from sleep.ranks import (
+    LONGEST_WAIT,
+    Job,
+    call,
+    in_time,
+    kill_a_rank,
+    new_chance,
+    setting,
+    stop_a_rank,
+    take_turns,
+)
 from tracking.helpers import figure, fill_gpu, mib
 
 pytestmark = [pytest.mark.gpu_only, pytest.mark.unsanitized, pytest.mark.exclusive, pytest.mark.timeout(600)]
@@ -58,6 +68,26 @@ def test_ranks_are_one_job_and_sleep_by_idleness_however_nccl_joins_them(lab):
 
 def card_bytes():
     return int(nvidia_smi("--query-gpu=memory.used")[0][0]) * MIB
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_job_that_has_begun_to_wake_keeps_the_room_of_its_other_rank(lab, transport):
+    env = TRANSPORTS[transport] | {"VACATE_IDLE_SLEEP": "1h"}
+    first, second = jobs = [start_job(lab, name, env, mib=1024) for name in ("first", "second")]
+    for job in jobs:
+        job.await_start().await_being_one()
+    awake = card_bytes()
+    for job in jobs:
+        job.sleep()
+    job_mib = (awake - card_bytes()) // len(jobs) // MIB
+    fill_gpu(lab, job_mib * 5 // 4)
+
+    lab.vacate("wake", first.ranks[0].pid)
+    assert f"reserved for {first.name}" in call(second, 0)
+    second.ask("until 1")
+    first.run_and_check(2)
+    first.sleep()
+    assert second.ask("check") == ["1"] * RANKS
 
 
 def sleep_and_wake(job):

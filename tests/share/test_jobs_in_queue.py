@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 from harness import wait_until
 from share.members import BLOCK, MODEL, PATIENCE, Member, check_and_finish, leave_free_on, seeing
-from sleep.ranks import Job, new_chance, setting
+from sleep.ranks import Job, call, new_chance, outcome, setting
 from tracking.helpers import figure, logged
 
 pytestmark = pytest.mark.exclusive
@@ -63,21 +63,6 @@ def sleeping_jobs(lab, gpus, ranks_that_fit, env=None):
     jobs = [sleeping_job(lab, name, gpus, env) for name in ("first", "second")]
     leave_room_for(lab, ranks_that_fit, *gpus)
     return jobs
-
-
-def outcome(job, index):
-    """The state in which a rank that was called then stays."""
-
-    def state():
-        status = job.statuses()[index]
-        return "awake" if status["state"] == "awake" else status["sleep"]["waiting_for"]
-
-    return wait_until(state, "a wake or a wait", PATIENCE)
-
-
-def call(job, index):
-    job.ranks[index].ask("until 1")
-    return outcome(job, index)
 
 
 def wake(job, index):

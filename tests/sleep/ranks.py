@@ -96,6 +96,21 @@ def start_ring(lab, count, units, env, name="ring"):
     return Job(lab, count, start, name).await_start()
 
 
+def outcome(job, index):
+    """The state in which a rank that was called then stays."""
+
+    def state():
+        status = job.statuses()[index]
+        return "awake" if status["state"] == "awake" else status["sleep"]["waiting_for"]
+
+    return wait_until(state, "a wake or a wait", PATIENCE)
+
+
+def call(job, index):
+    job.ranks[index].ask("until 1")
+    return outcome(job, index)
+
+
 def take_turns(job, server, rounds):
     """The job is busy. Each round is two switches. Gives the seconds that each request of the server took."""
     yields = server.status()["sleep"]["yields"]
