@@ -101,7 +101,8 @@ void sleep_enter(enum sleep_phase phase, const struct result *why)
     enum sleep_phase previous = sleep_phase();
     check_transition(previous, phase, why);
     if (phase != previous)
-        log_debug("%s -> %s", sleep_phase_name(previous), sleep_phase_name(phase));
+        log_debug("%s -> %s%s%s", sleep_phase_name(previous), sleep_phase_name(phase), why ? ": " : "",
+                  why ? EXPLAIN(why) : "");
     // A sleeper that gives up more of its memory is no more awake for that.
     if (phase != PHASE_FALLING_ASLEEP)
         __atomic_store_n(&machine.state, phases[phase].state, __ATOMIC_RELEASE);
