@@ -34,6 +34,17 @@ static void local_memory_gets_an_idle_pool(void)
     EXPECT_FILLED(word, 1, 7);
 }
 
+static void a_refused_stack_limit_drops_all_local_memory_until_one_is_set(void)
+{
+    CHECK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, KIB / 4));
+    plain_block((free_device_bytes() - 64 * MIB) / (2 * MIB) * (2 * MIB));
+    const size_t before = free_device_bytes();
+    EXPECT_RESULT(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 4 * KIB), CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_LE(before + 16 * MIB, free_device_bytes());
+    CHECK(cuCtxSetLimit(CU_LIMIT_STACK_SIZE, KIB / 4));
+    EXPECT_NEAR(free_device_bytes(), before, SLACK);
+}
+
 static void graph_memory_does_not_and_its_launch_can_be_repeated(void)
 {
     const struct kernels kernels = load_kernels();
@@ -92,6 +103,7 @@ int main(int argc, char **argv)
     const struct test_case cases[] = {
         TEST_CASE(the_driver_trims_its_own_pools_on_demand),
         TEST_CASE(local_memory_gets_an_idle_pool),
+        TEST_CASE(a_refused_stack_limit_drops_all_local_memory_until_one_is_set),
         TEST_CASE(graph_memory_does_not_and_its_launch_can_be_repeated),
         TEST_CASE(a_plain_block_cannot_have_a_pools_free_before_a_synchronize),
         TEST_CASE(a_full_pool_makes_a_stream_wait_for_the_free_of_another),

@@ -1,10 +1,12 @@
 """Members give their contexts' stacks before their contexts, and give what they offer."""
 
 import pytest
+from harness import wait_until
 from share.members import (
     BLOCK,
     MODEL,
     ROOM_FOR_ONE,
+    SPARE_STACKS_MIB,
     Member,
     check_and_finish,
     holder_and_newcomer,
@@ -18,9 +20,9 @@ from tracking.helpers import expect, fill_gpu
 pytestmark = pytest.mark.exclusive
 
 
-def take_the_rest(outsider):
+def take_the_rest(outsider, spare_mib=6):
     """A filler that started now would have no room for its context."""
-    size = int(outsider.figures("free_memory")[0] - 6) // 2 * 2
+    size = int(outsider.figures("free_memory")[0] - spare_mib) // 2 * 2
     outsider.do(f"take {size} {size} vmm")
 
 
@@ -83,6 +85,37 @@ def test_stacks_leave_before_a_context_and_the_last_of_them_make_its_room(lab, m
     newcomer.do("drop")
     holder.do("check")
     assert holder.ask("read_stack_limit") == "1024"
+    check_and_finish(holder, newcomer)
+
+
+def without_stacks_and_with_just_their_room(lab, **options):
+    """The driver needs a little more than that."""
+    holder, newcomer, outsider = Member(lab), Member(lab, **options), Member(lab, share="no")
+    fill_gpu(lab, 64)
+    settle(holder)
+    newcomer.do("take 160 160 vmm")
+    holder.await_yield()
+    newcomer.do("drop")
+    take_the_rest(outsider, SPARE_STACKS_MIB)
+    settle(newcomer)
+    return holder, newcomer, outsider
+
+
+def test_a_wake_that_runs_out_with_all_of_its_room_asks_for_more(lab):
+    holder, newcomer, _ = without_stacks_and_with_just_their_room(lab)
+    holder.do("check")
+    assert holder.ask("read_stack_limit") == "1024"
+    assert newcomer.status()["sleep"]["yields"] and newcomer.has_context()
+    check_and_finish(holder, newcomer)
+
+
+def test_a_wake_whose_stacks_are_refused_holds_what_it_did_before(lab):
+    holder, newcomer, outsider = without_stacks_and_with_just_their_room(lab, pin="yes")
+    free = outsider.figures("free_memory")[0]
+    assert lab.vacate("wake", holder.pid, "--timeout", "1s", status=None).returncode
+    wait_until(lambda: holder.status()["state"] == "asleep", "the wake to be given up")
+    assert outsider.figures("free_memory")[0] == pytest.approx(free, abs=8)
+    outsider.do("drop")
     check_and_finish(holder, newcomer)
 
 

@@ -307,6 +307,31 @@ UNIT_TEST(a_wake_that_keeps_failing_lets_others_pass)
     assert_true(scene.own.body.flags & MEMBER_IS_BLOCKED);
 }
 
+UNIT_TEST(a_wake_that_runs_out_asks_for_more_up_to_a_bound)
+{
+    need(GIB, PRIORITY_NORMAL);
+    scene.need.on[0].free_bytes = GIB;
+    struct entry_body *holder = add_idle(4 * GIB, PRIORITY_NORMAL);
+    step(SHARE_HAS_ROOM);
+    member_note_shortage(&scene.member);
+    step(SHARE_GATHERING);
+    assert_int_equal(asked_of(holder).bytes, 2 * MIB);
+    scene.need.on[0].free_bytes += 512 * MIB;
+    for (int i = 0; i < 100; i++)
+        member_note_shortage(&scene.member);
+    step(SHARE_HAS_ROOM);
+}
+
+UNIT_TEST(a_wake_that_runs_out_goes_on_trying_if_no_more_can_be_had)
+{
+    need(GIB, PRIORITY_NORMAL);
+    scene.need.on[0].free_bytes = GIB;
+    step(SHARE_HAS_ROOM);
+    member_note_shortage(&scene.member);
+    assert_int_equal(step(SHARE_BLOCKED).kind, STEP_WAIT);
+    step(SHARE_HAS_ROOM);
+}
+
 static struct entry *entry_with(struct entry_body *body)
 {
     return (struct entry *)((char *)body - offsetof(struct entry, body));
@@ -462,6 +487,8 @@ int main(void)
         cmocka_unit_test(the_hosts_spare_memory_is_promised_once),
         cmocka_unit_test(higher_priorities_count_as_far_as_we_could_give_back),
         cmocka_unit_test(a_wake_that_keeps_failing_lets_others_pass),
+        cmocka_unit_test(a_wake_that_runs_out_asks_for_more_up_to_a_bound),
+        cmocka_unit_test(a_wake_that_runs_out_goes_on_trying_if_no_more_can_be_had),
         cmocka_unit_test(nothing_is_asked_or_taken_until_every_gpu_can_be_had),
         cmocka_unit_test(one_that_waits_for_another_gpu_keeps_this_one_only_against_later_comers),
         cmocka_unit_test(a_restore_asks_on_one_gpu_though_another_has_no_room),

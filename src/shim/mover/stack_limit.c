@@ -11,7 +11,7 @@ static PER_PROCESS struct {
     struct lowered {
         CUcontext context;
         CUdevice device;
-        size_t limit; // before
+        size_t limit_before, limit;
         uint64_t bytes;
     } lowered[MAX_LIVE_CONTEXTS];
     size_t count;
@@ -55,9 +55,10 @@ static bool lower_current(const struct context *context, size_t new_limit)
     struct lowered *lowered = find_lowered(context);
     if (!lowered) {
         lowered = &stacks.lowered[stacks.count++];
-        *lowered = (struct lowered){context->handle, context->device, limit, 0};
+        *lowered = (struct lowered){context->handle, context->device, .limit_before = limit};
     }
-    uint64_t bytes = subtract_or_zero(lowered->limit, new_limit) * context->resident_threads;
+    lowered->limit = new_limit;
+    uint64_t bytes = subtract_or_zero(lowered->limit_before, new_limit) * context->resident_threads;
     change_absent(context->device, bytes - lowered->bytes);
     lowered->bytes = bytes;
     return true;
@@ -95,7 +96,11 @@ CUresult stack_limit_restore(void)
         CUresult result = driver.context_push(lowered->context);
         if (result)
             return result;
-        result = driver.context_set_limit(CU_LIMIT_STACK_SIZE, lowered->limit);
+        result = driver.context_set_limit(CU_LIMIT_STACK_SIZE, lowered->limit_before);
+        // A refusal drops all of the context's local memory. Others would take that room, which we don't
+        // count as needed.
+        if (result)
+            driver.context_set_limit(CU_LIMIT_STACK_SIZE, lowered->limit);
         driver_pop_context();
         if (result)
             return result;

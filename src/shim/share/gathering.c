@@ -182,6 +182,8 @@ struct result gathering_wake(const char *cause)
     struct result result = wake_try(cause, (struct wake_bounds){progress.bytes, !progress.may_open});
     gathering.last_round = clock_now();
     gathering.time_in_rounds += gathering.last_round - began;
+    if (has_room && result.reason == REASON_ROOM_TAKEN)
+        member_note_shortage(&gathering.member);
     if (sleep_phase() != PHASE_AWAKE)
         return result;
     gathering.member.switch_time = gathering.time_in_rounds;

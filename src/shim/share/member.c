@@ -14,6 +14,9 @@
 #define SHORTEST_TURN (2 * SECOND)
 // It takes the link about 50 ms.
 #define SMALL_NEED (2 * GIB)
+// Small at first, since another may merely have taken the room at that moment.
+#define LEAST_UNCOUNTED_NEED (2 * MIB)
+#define MOST_UNCOUNTED_NEED (512 * MIB)
 
 enum {
     SWITCHES_IN_A_TURN = 8,
@@ -61,9 +64,27 @@ static bool is_in_turn(const struct member *member, bool is_awake, uint64_t now)
     return is_awake && now < member->turn_ends;
 }
 
+void member_note_shortage(struct member *member)
+{
+    member->uncounted_need =
+        smaller(larger(2 * member->uncounted_need, LEAST_UNCOUNTED_NEED), MOST_UNCOUNTED_NEED);
+}
+
+static struct member_need with_uncounted(struct member_need need, uint64_t bytes)
+{
+    for (struct gpu_need *there = need.on; there < need.on + ENTRY_GPUS; there++) {
+        if (there->wanted) {
+            there->least += bytes;
+            there->wanted += bytes;
+        }
+    }
+    return need;
+}
+
 void member_begin_turn(struct member *member, uint64_t ticket, bool was_awake, uint64_t now)
 {
     struct entry_body *own = &member->entry->body;
+    member->uncounted_need = 0;
     if (is_in_turn(member, was_awake, now))
         return;
     own->turn_ticket = ticket;
@@ -77,6 +98,7 @@ void member_rest(struct member *member, bool is_awake, uint64_t now)
 {
     struct entry_body *own = &member->entry->body;
     enter(member, SHARE_CONTENT);
+    member->uncounted_need = 0;
     own->turn_length = turn_length(member);
     if (!is_in_turn(member, is_awake, now))
         own->priority = own->set_priority;
@@ -252,9 +274,10 @@ static bool is_overdue(struct member_wait *wait, enum member_state state, const 
     return now >= wait->deadline;
 }
 
-struct member_action member_step(struct member *member, const struct member_need *need,
+struct member_action member_step(struct member *member, const struct member_need *counted,
                                  const struct neighbours *neighbours)
 {
+    const struct member_need whole = with_uncounted(*counted, member->uncounted_need), *need = &whole;
     struct entry_body *own = &member->entry->body;
     uint64_t now = own->looked_at = neighbours->read_at;
     take_place(member, need, neighbours);
@@ -296,7 +319,11 @@ struct member_action member_step(struct member *member, const struct member_need
 
     // A wake that has its room and keeps failing lets others pass, and goes on trying.
     bool has_room = choice->verdict == LADDER_ROOM;
-    bool is_refused = state == SHARE_BLOCKED && choice->verdict == LADDER_IMPOSSIBLE;
+    bool is_refused =
+        state == SHARE_BLOCKED && choice->verdict == LADDER_IMPOSSIBLE && !member->uncounted_need;
+    // That is only a guess, so it must not keep a wake from trying.
+    if (state == SHARE_BLOCKED)
+        member->uncounted_need = 0;
     action.kind = has_room ? STEP_RESERVE : is_refused ? STEP_REFUSE : STEP_WAIT;
     // What appears while a context is leaving may be the room that its checkpoint needs.
     if (has_room || (state == SHARE_GATHERING && !asks_for_context(own)))

@@ -38,6 +38,7 @@ struct member {
     uint64_t doubts_since;
     uint64_t neighbour_count, lost_neighbour_at;
     unsigned trims_asked;
+    uint64_t uncounted_need; // what its wake seems to take on each GPU, beyond what we can count
 
     uint64_t switch_time; // of its latest wake
     uint64_t turn_ends;
@@ -67,7 +68,7 @@ struct member_action {
     bool tells_unconfirmed;
 };
 
-struct member_action member_step(struct member *member, const struct member_need *need,
+struct member_action member_step(struct member *member, const struct member_need *counted,
                                  const struct neighbours *neighbours);
 
 // How soon the next step is due, unless a notice comes.
@@ -75,6 +76,8 @@ uint64_t member_step_interval(const struct member *member);
 // Whether its figures may be out of date, while we doubt.
 bool member_awaits_confirmation(const struct member *member, const struct entry *other, uint64_t now);
 
+// Its wake had all of its room and still ran out, so it asks for more.
+void member_note_shortage(struct member *member);
 // Once it has its room. A turn that is running goes on.
 void member_begin_turn(struct member *member, uint64_t ticket, bool was_awake, uint64_t now);
 // Whenever it wants nothing. A promotion ends here with its turn.

@@ -3,6 +3,10 @@
 
 #define EMPTY_CONTEXT_BYTES (526 * MIB)
 #define DEFAULT_STACK_BYTES 1024
+/* What is left of it with no local memory at all. */
+#define BARE_CONTEXT_BYTES (112 * MIB)
+/* Local memory can't have the last of the device. */
+#define LOCAL_MEMORY_SLACK (2 * MIB)
 
 struct context *current_context(void)
 {
@@ -25,18 +29,26 @@ static size_t footprint(size_t stack)
 
 static CUresult resize_stack(struct context *context, size_t stack)
 {
-    const size_t before = footprint(context->limits[CU_LIMIT_STACK_SIZE]), after = footprint(stack);
-    if (after > before)
-        TRY(take_device_bytes(context->device, after - before));
-    else
+    const size_t before = context->bytes, after = footprint(stack);
+    if (after <= before) {
         card_return(context->device, before - after);
+    } else if (take_device_bytes(context->device, after - before + LOCAL_MEMORY_SLACK) == CUDA_SUCCESS) {
+        card_return(context->device, LOCAL_MEMORY_SLACK);
+    } else {
+        /* The driver frees the old local memory before it asks for the new. */
+        card_return(context->device, before - BARE_CONTEXT_BYTES);
+        context->bytes = BARE_CONTEXT_BYTES;
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    context->bytes = after;
     context->limits[CU_LIMIT_STACK_SIZE] = stack;
     return CUDA_SUCCESS;
 }
 
 CUresult grow_stack(struct context *context, size_t frame)
 {
-    return frame > context->limits[CU_LIMIT_STACK_SIZE] ? resize_stack(context, frame) : CUDA_SUCCESS;
+    const size_t limit = context->limits[CU_LIMIT_STACK_SIZE];
+    return resize_stack(context, frame > limit ? frame : limit);
 }
 
 static struct context *context_new(int device)
@@ -52,6 +64,7 @@ static CUresult activate(struct context *context)
     hold_while_asked("SIM_HOLD_CONTEXT");
     TRY(take_device_bytes(context->device, EMPTY_CONTEXT_BYTES));
     context->active = true;
+    context->bytes = EMPTY_CONTEXT_BYTES;
     context->legacy_stream = stream_new(context, LEGACY);
     context->limits[CU_LIMIT_STACK_SIZE] = DEFAULT_STACK_BYTES;
     context->limits[CU_LIMIT_PRINTF_FIFO_SIZE] = MIB;
@@ -75,7 +88,7 @@ static void deactivate(struct context *context)
     destroy_events_of(context);
     unload_modules_of(context);
     free_blocks_of(context);
-    card_return(context->device, footprint(context->limits[CU_LIMIT_STACK_SIZE]));
+    card_return(context->device, context->bytes);
 }
 
 static bool is_primary(const struct context *context)

@@ -185,6 +185,7 @@ struct context {
     uint64_t synchronized_ticket;
     uint64_t free_ticket; /* of the last work that a free has waited for */
     size_t limits[CU_LIMIT_MAX];
+    size_t bytes;              /* on the device, with its local memory */
     LIST_HEAD(, block) blocks; /* those that end with it */
 };
 
