@@ -5,6 +5,7 @@ import signal
 import pytest
 from harness import wait_until
 from share.members import (
+    BLOCK,
     CONTEXT_MIB,
     EXCESS,
     MODEL,
@@ -203,3 +204,31 @@ def test_one_that_yields_after_a_call_keeps_none_of_the_room_that_the_call_was_g
     hold.unlink()
     pinned.expect()
     check_and_finish(holder, pinned)
+
+
+def leave_exactly(outsider, gpu, mib):
+    size = int(outsider.figures(f"free_memory {gpu}")[0]) - mib
+    outsider.do(f"take {size} {size} vmm")
+
+
+@pytest.mark.parametrize("pin", ["no", "yes"])
+@pytest.mark.parametrize("short", [0, 1])
+def test_a_wake_asks_for_more_only_on_the_gpu_where_it_ran_out(lab, short, pin):
+    """It has just the room of its stacks on one GPU, which is too little, and of its memory on the other."""
+    other = 1 - short
+    both, giver, bystander = member_on(lab, 0, 1), member_on(lab, short), member_on(lab, other, pin=pin)
+    outsiders = [member_on(lab, gpu, share="no") for gpu in (0, 1)]
+    leave_free_on(lab, 64, short)
+    leave_free_on(lab, ROOM_FOR_ONE, other)
+    take_on(both, other)
+    settle(both, giver, bystander)
+    giver.do("take 160 160 vmm")
+    bystander.take(MODEL)
+    giver.do("drop")
+    bystander.do("drop")
+    leave_exactly(outsiders[short], short, SPARE_STACKS_MIB)
+    # What has left it there, in whole blocks.
+    leave_exactly(outsiders[other], other, 6 * BLOCK)
+    settle(giver, bystander)
+    both.do("check")
+    assert giver.yielded() and not bystander.yielded()

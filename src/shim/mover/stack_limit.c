@@ -89,10 +89,11 @@ uint64_t stack_limit_spare_on(CUdevice device, uint64_t kept)
     return bytes;
 }
 
-CUresult stack_limit_restore(void)
+CUresult stack_limit_restore(CUdevice *device)
 {
     for (; stacks.count; stacks.count--) {
         const struct lowered *lowered = &stacks.lowered[stacks.count - 1];
+        *device = lowered->device;
         CUresult result = driver.context_push(lowered->context);
         if (result)
             return result;

@@ -12,8 +12,8 @@ void stack_limit_lower(CUdevice device, uint64_t kept);
 uint64_t stack_limit_spare_on(CUdevice device, uint64_t kept);
 
 // Puts back the limits that were read then, before the gate opens. It can be tried again after an error, such
-// as a lack of room.
-CUresult stack_limit_restore(void);
+// as a lack of room. `device` is then where that was.
+CUresult stack_limit_restore(CUdevice *device);
 
 // The GPU memory that this needs on a device, and on all. For any thread.
 uint64_t stack_limit_absent_on(CUdevice device);

@@ -183,7 +183,7 @@ struct result gathering_wake(const char *cause)
     gathering.last_round = clock_now();
     gathering.time_in_rounds += gathering.last_round - began;
     if (has_room && result.reason == REASON_ROOM_TAKEN)
-        member_note_shortage(&gathering.member);
+        member_note_shortage(&gathering.member, result.device);
     if (sleep_phase() != PHASE_AWAKE)
         return result;
     gathering.member.switch_time = gathering.time_in_rounds;

@@ -64,18 +64,23 @@ static bool is_in_turn(const struct member *member, bool is_awake, uint64_t now)
     return is_awake && now < member->turn_ends;
 }
 
-void member_note_shortage(struct member *member)
+void member_note_shortage(struct member *member, int device)
 {
-    member->uncounted_need =
-        smaller(larger(2 * member->uncounted_need, LEAST_UNCOUNTED_NEED), MOST_UNCOUNTED_NEED);
+    uint64_t *bytes = &member->uncounted_need[device];
+    *bytes = smaller(larger(2 * *bytes, LEAST_UNCOUNTED_NEED), MOST_UNCOUNTED_NEED);
 }
 
-static struct member_need with_uncounted(struct member_need need, uint64_t bytes)
+static void forget_uncounted(struct member *member)
 {
-    for (struct gpu_need *there = need.on; there < need.on + ENTRY_GPUS; there++) {
-        if (there->wanted) {
-            there->least += bytes;
-            there->wanted += bytes;
+    memset(member->uncounted_need, 0, sizeof member->uncounted_need);
+}
+
+static struct member_need with_uncounted(struct member_need need, const uint64_t bytes[ENTRY_GPUS])
+{
+    for (int device = 0; device < ENTRY_GPUS; device++) {
+        if (need.on[device].wanted) {
+            need.on[device].least += bytes[device];
+            need.on[device].wanted += bytes[device];
         }
     }
     return need;
@@ -84,7 +89,7 @@ static struct member_need with_uncounted(struct member_need need, uint64_t bytes
 void member_begin_turn(struct member *member, uint64_t ticket, bool was_awake, uint64_t now)
 {
     struct entry_body *own = &member->entry->body;
-    member->uncounted_need = 0;
+    forget_uncounted(member);
     if (is_in_turn(member, was_awake, now))
         return;
     own->turn_ticket = ticket;
@@ -98,7 +103,7 @@ void member_rest(struct member *member, bool is_awake, uint64_t now)
 {
     struct entry_body *own = &member->entry->body;
     enter(member, SHARE_CONTENT);
-    member->uncounted_need = 0;
+    forget_uncounted(member);
     own->turn_length = turn_length(member);
     if (!is_in_turn(member, is_awake, now))
         own->priority = own->set_priority;
@@ -319,11 +324,11 @@ struct member_action member_step(struct member *member, const struct member_need
 
     // A wake that has its room and keeps failing lets others pass, and goes on trying.
     bool has_room = choice->verdict == LADDER_ROOM;
-    bool is_refused =
-        state == SHARE_BLOCKED && choice->verdict == LADDER_IMPOSSIBLE && !member->uncounted_need;
+    bool is_refused = state == SHARE_BLOCKED && choice->verdict == LADDER_IMPOSSIBLE &&
+                      !member->uncounted_need[joint.device];
     // That is only a guess, so it must not keep a wake from trying.
     if (state == SHARE_BLOCKED)
-        member->uncounted_need = 0;
+        forget_uncounted(member);
     action.kind = has_room ? STEP_RESERVE : is_refused ? STEP_REFUSE : STEP_WAIT;
     // What appears while a context is leaving may be the room that its checkpoint needs.
     if (has_room || (state == SHARE_GATHERING && !asks_for_context(own)))

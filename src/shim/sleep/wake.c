@@ -29,6 +29,7 @@ static PER_PROCESS struct {
     uint64_t began, held_before;
     uint64_t most_to_move[RECORD_MAX_DEVICES]; // in the try that is under way
     unsigned failures;
+    CUdevice failed_on;
     struct result failure; // the one to name if the server is lost
     const char *cause;
     bool is_undoing_sleep;
@@ -89,7 +90,8 @@ static struct result after_error(CUresult error)
                                                   : driver_error_name(error);
     bool can_retry = sleep_context_place() == CONTEXTS_RUNNING;
     if (can_retry && error == CUDA_ERROR_OUT_OF_MEMORY)
-        return wake_wait(result_failed(REASON_ROOM_TAKEN, NULL));
+        return wake_wait((struct result){
+            .outcome = OUTCOME_FAILED, .reason = REASON_ROOM_TAKEN, .device = wake.failed_on});
     if (can_retry && error == CUDA_ERROR_OPERATING_SYSTEM)
         return wake_wait(result_failed(REASON_HOST_SHORTAGE, name));
     // After a failed restore the driver answers each later try with an error that hides the cause.
@@ -126,9 +128,15 @@ static CUresult come_back(void)
         wake_memory_note_restore();
     // As the sleep left them. Other jobs count on that room if this wake is given up.
     uint64_t kept_stacks = entries_own()->body.flags & MEMBER_SHARES ? ROOM_FOR_CHECKPOINT : 0;
-    if (!error && !(error = stack_limit_restore()) && (error = mover_bring_back_devices(wake.most_to_move)))
-        for (int device = 0; device < RECORD_MAX_DEVICES; device++)
+    if (!error && !(error = stack_limit_restore(&wake.failed_on)) &&
+        (error = mover_bring_back_devices(wake.most_to_move))) {
+        for (int device = 0; device < RECORD_MAX_DEVICES; device++) {
             stack_limit_lower(device, kept_stacks);
+            // The other GPUs keep what has come back.
+            if (mover_absent_on(device))
+                wake.failed_on = device;
+        }
+    }
     wake_memory_publish();
     // A member that shares may want more than its wake does.
     wake_memory_release(error || wake_memory_needed() || entries_own()->body.flags & MEMBER_SHARES);
