@@ -232,3 +232,18 @@ def test_a_wake_asks_for_more_only_on_the_gpu_where_it_ran_out(lab, short, pin):
     settle(giver, bystander)
     both.do("check")
     assert giver.yielded() and not bystander.yielded()
+
+
+def test_a_try_that_fails_leaves_the_stacks_on_a_gpu_that_gave_none(lab):
+    """That GPU is full, and stacks need a little more room to come back than they leave."""
+    both, newcomer, outsider = member_on(lab, 0, 1), member_on(lab, 1), member_on(lab, 0, share="no")
+    leave_free_on(lab, ROOM_FOR_ONE, 0, 1)
+    take_on(both, 1)
+    settle(both)
+    newcomer.take(MODEL)
+    newcomer.do("drop")
+    both.await_yield()
+    leave_exactly(outsider, 0, 0)
+    both.do("fail_wait 1")
+    both.do("check")
+    assert "injected error" in both.process.stderr

@@ -118,6 +118,25 @@ static void bound_move(const uint64_t *most)
             most ? subtract_or_zero(most[device], wake_memory_needed_by_contexts(device)) : UINT64_MAX;
 }
 
+static CUresult bring_back_stacks_and_memory(void)
+{
+    bool gave_stacks[RECORD_MAX_DEVICES];
+    for (int device = 0; device < RECORD_MAX_DEVICES; device++)
+        gave_stacks[device] = stack_limit_absent_on(device);
+    CUresult error = stack_limit_restore(&wake.failed_on);
+    if (error || !(error = mover_bring_back_devices(wake.most_to_move)))
+        return error;
+    for (int device = 0; device < RECORD_MAX_DEVICES; device++) {
+        // As the sleep left them. Other jobs count on that room if this wake is given up.
+        if (gave_stacks[device])
+            stack_limit_lower(device, entries_own()->body.flags & MEMBER_SHARES ? ROOM_FOR_CHECKPOINT : 0);
+        // The other GPUs keep what has come back.
+        if (mover_absent_on(device))
+            wake.failed_on = device;
+    }
+    return error;
+}
+
 static CUresult come_back(void)
 {
     bool was_checkpointed = sleep_context_place() == CONTEXTS_CHECKPOINTED;
@@ -126,17 +145,8 @@ static CUresult come_back(void)
         return error;
     if (!error && was_checkpointed)
         wake_memory_note_restore();
-    // As the sleep left them. Other jobs count on that room if this wake is given up.
-    uint64_t kept_stacks = entries_own()->body.flags & MEMBER_SHARES ? ROOM_FOR_CHECKPOINT : 0;
-    if (!error && !(error = stack_limit_restore(&wake.failed_on)) &&
-        (error = mover_bring_back_devices(wake.most_to_move))) {
-        for (int device = 0; device < RECORD_MAX_DEVICES; device++) {
-            stack_limit_lower(device, kept_stacks);
-            // The other GPUs keep what has come back.
-            if (mover_absent_on(device))
-                wake.failed_on = device;
-        }
-    }
+    if (!error)
+        error = bring_back_stacks_and_memory();
     wake_memory_publish();
     // A member that shares may want more than its wake does.
     wake_memory_release(error || wake_memory_needed() || entries_own()->body.flags & MEMBER_SHARES);
