@@ -202,11 +202,12 @@ static void free_memory(void)
     say("%zu %llu %llu", free_device_bytes() / MIB, first.free / MIB, second.free / MIB);
 }
 
-/* fail_wait N: the shim's Nth synchronize from now fails, on the simulated driver; 0 for none. */
+/* fail_wait N [ERROR]: the shim's Nth synchronize from now fails, on the simulated driver; 0 for none. */
 static void fail_wait(void)
 {
     static struct sim_fault fault = {.call = "cuCtxSynchronize", .thread = "vacate"};
     fault.nth = (unsigned)arguments.first;
+    fault.error = (CUresult)arguments.second;
     SIM(sim_inject)(fault.nth ? &fault : NULL);
     say("ok");
 }

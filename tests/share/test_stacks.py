@@ -109,6 +109,22 @@ def test_a_wake_that_runs_out_with_all_of_its_room_asks_for_more(lab):
     check_and_finish(holder, newcomer)
 
 
+@pytest.mark.sim_only
+def test_a_wake_that_runs_out_once_waits_for_no_turn_and_moves_nobody(lab):
+    outsider = Member(lab, share="no")
+    holder, newcomer = holder_and_newcomer(lab)
+    newcomer.take(MODEL)
+    newcomer.do("drop")
+    holder.await_yield()
+    # What has left the holder, in whole blocks.
+    take_the_rest(outsider, 6 * BLOCK)
+    newcomer.make_busy()
+    holder.do("fail_wait 1 2")
+    holder.do("check")
+    assert "injected error 2" in holder.process.stderr
+    assert not newcomer.yielded()
+
+
 def test_a_wake_whose_stacks_are_refused_holds_what_it_did_before(lab):
     holder, newcomer, outsider = without_stacks_and_with_just_their_room(lab, pin="yes")
     free = outsider.figures("free_memory")[0]

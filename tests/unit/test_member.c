@@ -314,6 +314,8 @@ UNIT_TEST(a_wake_that_runs_out_asks_for_more_up_to_a_bound)
     struct entry_body *holder = add_idle(4 * GIB, PRIORITY_NORMAL);
     step(SHARE_HAS_ROOM);
     member_note_shortage(&scene.member, 0);
+    step(SHARE_HAS_ROOM);
+    member_note_shortage(&scene.member, 0);
     step(SHARE_GATHERING);
     assert_int_equal(asked_of(holder).bytes, 2 * MIB);
     scene.need.on[0].free_bytes += 512 * MIB;
@@ -327,6 +329,7 @@ UNIT_TEST(a_wake_that_runs_out_goes_on_trying_if_no_more_can_be_had)
     need(GIB, PRIORITY_NORMAL);
     scene.need.on[0].free_bytes = GIB;
     step(SHARE_HAS_ROOM);
+    member_note_shortage(&scene.member, 0);
     member_note_shortage(&scene.member, 0);
     assert_int_equal(step(SHARE_BLOCKED).kind, STEP_WAIT);
     step(SHARE_HAS_ROOM);

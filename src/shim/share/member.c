@@ -14,13 +14,11 @@
 #define SHORTEST_TURN (2 * SECOND)
 // It takes the link about 50 ms.
 #define SMALL_NEED (2 * GIB)
-// Small at first, since another may merely have taken the room at that moment.
-#define LEAST_UNCOUNTED_NEED (2 * MIB)
-#define MOST_UNCOUNTED_NEED (512 * MIB)
 
 enum {
     SWITCHES_IN_A_TURN = 8,
-    MOST_TRIMS = 8
+    MOST_TRIMS = 8,
+    MOST_SHORTAGES = 10 // which ask for 512 MiB
 };
 
 static const struct {
@@ -66,21 +64,26 @@ static bool is_in_turn(const struct member *member, bool is_awake, uint64_t now)
 
 void member_note_shortage(struct member *member, int device)
 {
-    uint64_t *bytes = &member->uncounted_need[device];
-    *bytes = smaller(larger(2 * *bytes, LEAST_UNCOUNTED_NEED), MOST_UNCOUNTED_NEED);
+    member->shortages[device] += member->shortages[device] < MOST_SHORTAGES;
 }
 
-static void forget_uncounted(struct member *member)
+static void forget_shortages(struct member *member)
 {
-    memset(member->uncounted_need, 0, sizeof member->uncounted_need);
+    memset(member->shortages, 0, sizeof member->shortages);
 }
 
-static struct member_need with_uncounted(struct member_need need, const uint64_t bytes[ENTRY_GPUS])
+// Nothing at first, since another may merely have taken the room at that moment.
+static uint64_t uncounted_need(const struct member *member, int device)
+{
+    return member->shortages[device] < 2 ? 0 : MIB << (member->shortages[device] - 1);
+}
+
+static struct member_need with_uncounted(struct member_need need, const struct member *member)
 {
     for (int device = 0; device < ENTRY_GPUS; device++) {
         if (need.on[device].wanted) {
-            need.on[device].least += bytes[device];
-            need.on[device].wanted += bytes[device];
+            need.on[device].least += uncounted_need(member, device);
+            need.on[device].wanted += uncounted_need(member, device);
         }
     }
     return need;
@@ -89,7 +92,7 @@ static struct member_need with_uncounted(struct member_need need, const uint64_t
 void member_begin_turn(struct member *member, uint64_t ticket, bool was_awake, uint64_t now)
 {
     struct entry_body *own = &member->entry->body;
-    forget_uncounted(member);
+    forget_shortages(member);
     if (is_in_turn(member, was_awake, now))
         return;
     own->turn_ticket = ticket;
@@ -103,7 +106,7 @@ void member_rest(struct member *member, bool is_awake, uint64_t now)
 {
     struct entry_body *own = &member->entry->body;
     enter(member, SHARE_CONTENT);
-    forget_uncounted(member);
+    forget_shortages(member);
     own->turn_length = turn_length(member);
     if (!is_in_turn(member, is_awake, now))
         own->priority = own->set_priority;
@@ -282,7 +285,7 @@ static bool is_overdue(struct member_wait *wait, enum member_state state, const 
 struct member_action member_step(struct member *member, const struct member_need *counted,
                                  const struct neighbours *neighbours)
 {
-    const struct member_need whole = with_uncounted(*counted, member->uncounted_need), *need = &whole;
+    const struct member_need whole = with_uncounted(*counted, member), *need = &whole;
     struct entry_body *own = &member->entry->body;
     uint64_t now = own->looked_at = neighbours->read_at;
     take_place(member, need, neighbours);
@@ -325,10 +328,10 @@ struct member_action member_step(struct member *member, const struct member_need
     // A wake that has its room and keeps failing lets others pass, and goes on trying.
     bool has_room = choice->verdict == LADDER_ROOM;
     bool is_refused = state == SHARE_BLOCKED && choice->verdict == LADDER_IMPOSSIBLE &&
-                      !member->uncounted_need[joint.device];
+                      !uncounted_need(member, joint.device);
     // That is only a guess, so it must not keep a wake from trying.
     if (state == SHARE_BLOCKED)
-        forget_uncounted(member);
+        forget_shortages(member);
     action.kind = has_room ? STEP_RESERVE : is_refused ? STEP_REFUSE : STEP_WAIT;
     // What appears while a context is leaving may be the room that its checkpoint needs.
     if (has_room || (state == SHARE_GATHERING && !asks_for_context(own)))

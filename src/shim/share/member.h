@@ -38,7 +38,7 @@ struct member {
     uint64_t doubts_since;
     uint64_t neighbour_count, lost_neighbour_at;
     unsigned trims_asked;
-    uint64_t uncounted_need[ENTRY_GPUS]; // what its wake seems to take beyond what we can count
+    unsigned shortages[ENTRY_GPUS]; // how often its wake has run out with all of its room
 
     uint64_t switch_time; // of its latest wake
     uint64_t turn_ends;
@@ -76,7 +76,7 @@ uint64_t member_step_interval(const struct member *member);
 // Whether its figures may be out of date, while we doubt.
 bool member_awaits_confirmation(const struct member *member, const struct entry *other, uint64_t now);
 
-// Its wake had all of its room and still ran out on that device, so it asks for more there.
+// Its wake had all of its room and still ran out on that device, so it may need more there.
 void member_note_shortage(struct member *member, int device);
 // Once it has its room. A turn that is running goes on.
 void member_begin_turn(struct member *member, uint64_t ticket, bool was_awake, uint64_t now);
