@@ -319,9 +319,25 @@ UNIT_TEST(a_wake_that_runs_out_asks_for_more_up_to_a_bound)
     step(SHARE_GATHERING);
     assert_int_equal(asked_of(holder).bytes, 2 * MIB);
     scene.need.on[0].free_bytes += 512 * MIB;
-    for (int i = 0; i < 100; i++)
+    for (int i = 0; i < 1000; i++)
         member_note_shortage(&scene.member, 0);
     step(SHARE_HAS_ROOM);
+}
+
+UNIT_TEST(a_wake_that_runs_out_finds_the_little_that_can_be_had)
+{
+    need(GIB, PRIORITY_NORMAL);
+    struct entry_body *holder = add_idle(230 * MIB, PRIORITY_NORMAL);
+    holder->offers[SLOT].can_give = holder->offers[SLOT].can_move;
+    for (uint64_t given = 0; given < 218 * MIB;) {
+        scene.need.on[0].free_bytes = GIB + given;
+        while (member_step(&scene.member, &scene.need, &scene.neighbours).kind == STEP_RESERVE)
+            member_note_shortage(&scene.member, 0);
+        assert_int_equal(scene.member.state, SHARE_GATHERING);
+        given += asked_of(holder).bytes;
+        holder->offers[SLOT].can_give = holder->offers[SLOT].can_move = subtract_or_zero(230 * MIB, given);
+        holder->answered = (struct answered_ask){scene.own.body.stamp, scene.own.body.ask_serial, 0};
+    }
 }
 
 UNIT_TEST(a_wake_that_runs_out_goes_on_trying_if_no_more_can_be_had)
@@ -491,6 +507,7 @@ int main(void)
         cmocka_unit_test(higher_priorities_count_as_far_as_we_could_give_back),
         cmocka_unit_test(a_wake_that_keeps_failing_lets_others_pass),
         cmocka_unit_test(a_wake_that_runs_out_asks_for_more_up_to_a_bound),
+        cmocka_unit_test(a_wake_that_runs_out_finds_the_little_that_can_be_had),
         cmocka_unit_test(a_wake_that_runs_out_goes_on_trying_if_no_more_can_be_had),
         cmocka_unit_test(nothing_is_asked_or_taken_until_every_gpu_can_be_had),
         cmocka_unit_test(one_that_waits_for_another_gpu_keeps_this_one_only_against_later_comers),

@@ -14,11 +14,13 @@
 #define SHORTEST_TURN (2 * SECOND)
 // It takes the link about 50 ms.
 #define SMALL_NEED (2 * GIB)
+// The driver's own unit. A larger step could pass both what is needed and what can be had.
+#define UNCOUNTED_STEP (2 * MIB)
 
 enum {
     SWITCHES_IN_A_TURN = 8,
     MOST_TRIMS = 8,
-    MOST_SHORTAGES = 10 // which ask for 512 MiB
+    MOST_SHORTAGES = 256
 };
 
 static const struct {
@@ -75,7 +77,7 @@ static void forget_shortages(struct member *member)
 // Nothing at first, since another may merely have taken the room at that moment.
 static uint64_t uncounted_need(const struct member *member, int device)
 {
-    return member->shortages[device] < 2 ? 0 : MIB << (member->shortages[device] - 1);
+    return subtract_or_zero(member->shortages[device], 1) * UNCOUNTED_STEP;
 }
 
 static struct member_need with_uncounted(struct member_need need, const struct member *member)
