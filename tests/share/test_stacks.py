@@ -89,7 +89,7 @@ def test_stacks_leave_before_a_context_and_the_last_of_them_make_its_room(lab, m
 
 
 def without_stacks_and_with_just_their_room(lab, **options):
-    """The driver needs a little more than that."""
+    """The simulated driver needs a little more than that. So does an H200, but not an H100."""
     holder, newcomer, outsider = Member(lab), Member(lab, **options), Member(lab, share="no")
     fill_gpu(lab, 64)
     settle(holder)
@@ -101,6 +101,7 @@ def without_stacks_and_with_just_their_room(lab, **options):
     return holder, newcomer, outsider
 
 
+@pytest.mark.sim_only
 def test_a_wake_that_runs_out_with_all_of_its_room_asks_for_more(lab):
     holder, newcomer, _ = without_stacks_and_with_just_their_room(lab)
     holder.do("check")
@@ -125,6 +126,7 @@ def test_a_wake_that_runs_out_once_waits_for_no_turn_and_moves_nobody(lab):
     assert not newcomer.yielded()
 
 
+@pytest.mark.sim_only
 def test_a_wake_whose_stacks_are_refused_holds_what_it_did_before(lab):
     holder, newcomer, outsider = without_stacks_and_with_just_their_room(lab, pin="yes")
     free = outsider.figures("free_memory")[0]
