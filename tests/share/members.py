@@ -42,6 +42,12 @@ def leave_free(lab, units):
     return fill_gpu(lab, units * unit_of(lab))
 
 
+def take_the_rest(outsider, spare_mib=6):
+    """A filler that started now would have no room for its context."""
+    size = int(outsider.figures("free_memory")[0] - spare_mib) // 2 * 2
+    outsider.do(f"take {size} {size} vmm")
+
+
 def seeing(*gpus):
     return {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus))}
 

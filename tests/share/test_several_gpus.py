@@ -18,6 +18,7 @@ from share.members import (
     leave_free_on,
     seeing,
     settle,
+    take_the_rest,
 )
 
 pytestmark = [pytest.mark.exclusive, pytest.mark.sim_only]
@@ -206,11 +207,6 @@ def test_one_that_yields_after_a_call_keeps_none_of_the_room_that_the_call_was_g
     check_and_finish(holder, pinned)
 
 
-def leave_exactly(outsider, gpu, mib):
-    size = int(outsider.figures(f"free_memory {gpu}")[0]) - mib
-    outsider.do(f"take {size} {size} vmm")
-
-
 @pytest.mark.parametrize("pin", ["no", "yes"])
 @pytest.mark.parametrize("short", [0, 1])
 def test_a_wake_asks_for_more_only_on_the_gpu_where_it_ran_out(lab, short, pin):
@@ -226,9 +222,9 @@ def test_a_wake_asks_for_more_only_on_the_gpu_where_it_ran_out(lab, short, pin):
     bystander.take(MODEL)
     giver.do("drop")
     bystander.do("drop")
-    leave_exactly(outsiders[short], short, SPARE_STACKS_MIB)
+    take_the_rest(outsiders[short], SPARE_STACKS_MIB)
     # What has left it there, in whole blocks.
-    leave_exactly(outsiders[other], other, 6 * BLOCK)
+    take_the_rest(outsiders[other], 6 * BLOCK)
     settle(giver, bystander)
     both.do("check")
     assert giver.yielded() and not bystander.yielded()
@@ -243,7 +239,7 @@ def test_a_try_that_fails_leaves_the_stacks_on_a_gpu_that_gave_none(lab):
     newcomer.take(MODEL)
     newcomer.do("drop")
     both.await_yield()
-    leave_exactly(outsider, 0, 0)
+    take_the_rest(outsider, 0)
     both.do("fail_wait 1")
     both.do("check")
     assert "injected error" in both.process.stderr

@@ -12,18 +12,13 @@ from share.members import (
     holder_and_newcomer,
     leave_free,
     settle,
+    take_the_rest,
     variables,
 )
 from sleep.ranks import start_ring
 from tracking.helpers import expect, fill_gpu
 
 pytestmark = pytest.mark.exclusive
-
-
-def take_the_rest(outsider, spare_mib=6):
-    """A filler that started now would have no room for its context."""
-    size = int(outsider.figures("free_memory")[0] - spare_mib) // 2 * 2
-    outsider.do(f"take {size} {size} vmm")
 
 
 def test_a_context_that_cannot_leave_does_not_hold_back_the_stacks(lab):
